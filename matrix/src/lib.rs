@@ -1,0 +1,1 @@
+//! Runs Stormbox's failure scenarios on real databases and brokers.

@@ -1,0 +1,1 @@
+//! Stormbox's failure scenarios, their workloads, and the checkers that judge a run.
