@@ -157,6 +157,9 @@ pub trait Transaction<C>: Send {
         row: RowId,
     ) -> Result<Completion, StoreError>;
 
+    /// Commits a transaction that completes no row, if it is still the one that was begun.
+    async fn commit(self: Box<Self>) -> Result<(), StoreError>;
+
     /// Rolls back. An error shows that the connection was lost, which is not the handler's fault.
     async fn rollback(self: Box<Self>) -> Result<(), StoreError>;
 }
