@@ -5,11 +5,22 @@
 pub mod broker;
 mod clock;
 mod envelope;
+mod environment;
+mod error;
 mod failure;
+mod inbox;
+mod outbox;
+mod relay;
+mod settings;
 pub mod store;
 
 pub use async_trait::async_trait;
 
 pub use self::clock::{Clock, TokioClock};
 pub use self::envelope::{Envelope, InvalidMessage, Timestamp};
+pub use self::error::Error;
 pub use self::failure::{Failure, FailureKind};
+pub use self::inbox::{Handler, Inbox};
+pub use self::outbox::Outbox;
+pub use self::relay::Relay;
+pub use self::settings::{InvalidSetting, Settings};

@@ -1,10 +1,21 @@
 //! The seam for message brokers.
 
+#[cfg(any(feature = "kafka", feature = "rabbitmq"))]
+mod adapter;
+#[cfg(feature = "kafka")]
+pub mod kafka;
+#[cfg(any(feature = "kafka", feature = "rabbitmq"))]
+mod open;
+#[cfg(feature = "rabbitmq")]
+pub mod rabbitmq;
+
 use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 
+#[cfg(any(feature = "kafka", feature = "rabbitmq"))]
+pub use self::open::{ConfigError, open};
 use crate::store::Limit;
 use crate::{Envelope, Failure};
 
@@ -53,7 +64,11 @@ pub trait Broker: Send + Sync + 'static {
     async fn publish(&self, topic: &str, runs: &[Run<'_>], patience: Duration) -> Vec<RunOutcome>;
 
     /// Joins the instances of `consumer` in reading `topic`, from its oldest unacknowledged message.
-    async fn subscribe(&self, consumer: &str, topic: &str) -> Result<Box<dyn Subscription>, Failure>;
+    async fn subscribe(
+        &self,
+        consumer: &str,
+        topic: &str,
+    ) -> Result<Box<dyn Subscription>, Failure>;
 }
 
 /// One instance's share of a topic. After an error the inbox drops it and subscribes again.

@@ -75,7 +75,8 @@ pub trait Store: Send + Sync + 'static {
     /// lower sequence parked under its key, and the unbroken line of waiting rows behind it.
     /// What it returns of a key is a prefix, in sequence order; keys may be interleaved. When the
     /// limit cuts in, the rows that have been due longest come first.
-    async fn read_due(&self, topic: &Topic, lane: u8, limit: Limit) -> Result<Vec<Row>, StoreError>;
+    async fn read_due(&self, topic: &Topic, lane: u8, limit: Limit)
+    -> Result<Vec<Row>, StoreError>;
 
     /// Deletes exactly these outbox rows, which the broker has confirmed, and returns one fence for
     /// each lease. Safe to repeat. It need not be durable, since losing it only repeats messages.
@@ -104,7 +105,11 @@ pub trait Store: Send + Sync + 'static {
     /// An id is stamped with the later of now and the message's `enqueued_at`. A new message whose
     /// `enqueued_at` is at or before the consumer's purge horizon, read after the ids are recorded,
     /// is appended with the defect [`Arrival::TOO_OLD`].
-    async fn admit(&self, topic: &Topic, arrivals: &[Arrival]) -> Result<Vec<Admission>, StoreError>;
+    async fn admit(
+        &self,
+        topic: &Topic,
+        arrivals: &[Arrival],
+    ) -> Result<Vec<Admission>, StoreError>;
 
     /// Counts the outbox rows of `topic`, stopping at `at_most`.
     async fn backlog(&self, topic: &Topic, at_most: usize) -> Result<usize, StoreError>;

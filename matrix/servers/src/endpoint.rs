@@ -29,8 +29,7 @@ impl Endpoint {
         self.addresses.iter().map(SocketAddr::to_string).collect::<Vec<_>>().join(",")
     }
 
-    /// The URL. A secure database's verifies the certificate. A secure RabbitMQ also needs [`Self::ca_file`], and a
-    /// secure Kafka [`Self::kafka_settings`].
+    /// The URL. A secure server's has all that Stormbox needs to log in and to verify the certificate.
     pub fn url(&self) -> String {
         let hosts = self.hosts();
         let login = self
@@ -49,8 +48,17 @@ impl Endpoint {
                 "mysql://{login}@{hosts}/{USER}{}",
                 verify("ssl-mode=verify_identity&ssl-ca")
             ),
+            Kind::Kafka if self.ca_file.is_some() => {
+                let settings = self
+                    .kafka_settings()
+                    .into_iter()
+                    .map(|(name, value)| format!("{name}={value}"));
+                format!("kafka://{hosts}?{}", settings.collect::<Vec<_>>().join("&"))
+            }
             Kind::Kafka => format!("kafka://{hosts}"),
-            _ if self.ca_file.is_some() => format!("amqps://{login}@{hosts}/%2f"),
+            _ if self.ca_file.is_some() => {
+                format!("amqps://{login}@{hosts}/%2f{}", verify("cacertfile"))
+            }
             _ => format!("amqp://{login}@{hosts}/%2f"),
         }
     }

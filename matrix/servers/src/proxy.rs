@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::tcp::{ReadHalf, WriteHalf};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -115,28 +115,28 @@ async fn serve(
     faults: watch::Receiver<Faults>,
     cuts: u64,
 ) {
-    let mut server = None;
+    // With no linger, dropping a socket resets it. That is how every ending but an orderly close should look, even a
+    // cut that comes while we are still connecting.
+    let _ = client.set_zero_linger();
     let mut watcher = faults.clone();
     let forward = async {
-        let server = server.insert(TcpStream::connect(address).await?);
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_zero_linger()?;
+        let mut server = socket.connect(address).await?;
         server.set_nodelay(true)?;
         client.set_nodelay(true)?;
         let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
         tokio::try_join!(
             carry(from_client, to_server, Direction::ToServer, faults.clone()),
             carry(from_server, to_client, Direction::ToClient, faults.clone()),
-        )
+        )?;
+        #[allow(deprecated, reason = "it can block only when given a duration")]
+        client.set_linger(None).and(server.set_linger(None))
     };
-    let closed_in_order = tokio::select! {
+    tokio::select! {
         biased;
-        _ = watcher.wait_for(|faults| faults.cut || faults.cuts != cuts) => false,
-        outcome = forward => outcome.is_ok(),
-    };
-    if !closed_in_order {
-        for stream in server.iter().chain([&client]) {
-            // Closing now sends a reset.
-            let _ = stream.set_zero_linger();
-        }
+        _ = watcher.wait_for(|faults| faults.cut || faults.cuts != cuts) => {}
+        _ = forward => {}
     }
 }
 

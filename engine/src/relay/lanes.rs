@@ -1,0 +1,148 @@
+//! What a worker knows of its topic's lanes, and what it should do next. No I/O happens here.
+//!
+//! A lane has two tracks, one for each table, so that a slow retry never holds up fresh messages.
+
+use super::membership::Term;
+use crate::store::{Claimed, LANES, Lease, Owner, Sighting, Table};
+
+/// A lease, and the heartbeat term in which it was asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Tenure {
+    pub lease: Lease,
+    pub term: Term,
+}
+
+/// The right to run one round on one track.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Turn {
+    pub tenure: Tenure,
+    pub table: Table,
+    /// The track's last read was cut short, so it deserves a full batch to itself.
+    pub backlogged: bool,
+    /// The lane's last owner may have crashed over this track's first message.
+    pub after_crash: bool,
+}
+
+/// What a worker should do now.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(super) struct Steps {
+    pub claim: Vec<Lease>,
+    pub release: Vec<Lease>,
+    pub read: Vec<Turn>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Track {
+    #[default]
+    Idle,
+    Ready,
+    Backlogged,
+    Busy,
+}
+
+#[derive(Default)]
+struct Lane {
+    tenure: Option<Tenure>,
+    /// A claim or a release is in flight.
+    changing_hands: bool,
+    /// The latest sighting while we had no tenure, until it is acted on.
+    sighted: Option<(Lease, Owner)>,
+    tracks: [Track; 2],
+    after_crash: [bool; 2],
+}
+
+#[derive(Default)]
+pub(super) struct Lanes([Lane; LANES as usize]);
+
+const TABLES: [Table; 2] = [Table::Outbox, Table::Parked];
+
+impl Lanes {
+    pub fn sighted(&mut self, sighting: &Sighting) {
+        let Some(lane) = self.lane(sighting.lease) else { return };
+        lane.tenure.take_if(|tenure| tenure.lease.epoch < sighting.lease.epoch);
+        if lane.tenure.is_none() && !lane.changing_hands && !lane.is_busy() {
+            lane.sighted = Some((sighting.lease, sighting.owner));
+            lane.tracks = Default::default();
+        }
+        for (track, has_work) in lane.tracks.iter_mut().zip([sighting.pending, sighting.due]) {
+            if has_work && *track == Track::Idle {
+                *track = Track::Ready;
+            }
+        }
+    }
+
+    /// Ends a claim or a release of `asked`, of which `won` are now ours.
+    pub fn changed_hands(&mut self, asked: &[Lease], won: &[Claimed], term: Term) {
+        for &lease in asked {
+            let Some(lane) = self.lane(lease) else { continue };
+            lane.changing_hands = false;
+            if let Some(claimed) = won.iter().find(|claimed| claimed.lease.lane == lease.lane) {
+                lane.tenure = Some(Tenure { lease: claimed.lease, term });
+                lane.after_crash =
+                    lane.tracks.map(|track| claimed.taken_over && track != Track::Idle);
+            }
+        }
+    }
+
+    /// Ends a turn. `more` says that the track is known to have further work.
+    pub fn finished(&mut self, turn: Turn, more: bool) {
+        if let Some(lane) = self.lane(turn.tenure.lease) {
+            lane.tracks[turn.table as usize] = if more { Track::Backlogged } else { Track::Idle };
+        }
+    }
+
+    /// Forgets a lease that was fenced, or under which a write may still be on its way. If the lane
+    /// is still ours the next poll shows it, and claiming it again fences that write off.
+    pub fn forget(&mut self, lease: Lease) {
+        if let Some(lane) = self.lane(lease) {
+            lane.tenure = None;
+        }
+    }
+
+    /// `term` is `None` while the heartbeat has lapsed, and `wanted` says which lanes to own.
+    pub fn next_steps(&mut self, term: Option<Term>, wanted: impl Fn(u8) -> bool) -> Steps {
+        let mut steps = Steps::default();
+        for (number, lane) in (0..).zip(&mut self.0) {
+            lane.tenure.take_if(|tenure| Some(tenure.term) != term);
+            let wanted = wanted(number);
+            match (lane.tenure, lane.sighted) {
+                (Some(tenure), _) if wanted => lane.start_reads(tenure, &mut steps.read),
+                // Only between rounds, so that a handover repeats nothing.
+                (Some(tenure), _) if !lane.is_busy() => lane.hand(tenure.lease, &mut steps.release),
+                (None, Some((seen, Owner::Nobody | Owner::Me))) if wanted && term.is_some() => {
+                    lane.hand(seen, &mut steps.claim);
+                }
+                // Ours without our knowing, since a reply was lost.
+                (None, Some((seen, Owner::Me))) if !wanted => lane.hand(seen, &mut steps.release),
+                _ => {}
+            }
+        }
+        steps
+    }
+
+    fn lane(&mut self, lease: Lease) -> Option<&mut Lane> {
+        self.0.get_mut(usize::from(lease.lane))
+    }
+}
+
+impl Lane {
+    fn is_busy(&self) -> bool {
+        self.tracks.contains(&Track::Busy)
+    }
+
+    fn hand(&mut self, lease: Lease, requests: &mut Vec<Lease>) {
+        (self.tenure, self.sighted, self.changing_hands) = (None, None, true);
+        requests.push(lease);
+    }
+
+    fn start_reads(&mut self, tenure: Tenure, reads: &mut Vec<Turn>) {
+        for table in TABLES {
+            let track = &mut self.tracks[table as usize];
+            if matches!(track, Track::Ready | Track::Backlogged) {
+                let backlogged = std::mem::replace(track, Track::Busy) == Track::Backlogged;
+                let after_crash = std::mem::take(&mut self.after_crash[table as usize]);
+                reads.push(Turn { tenure, table, backlogged, after_crash });
+            }
+        }
+    }
+}

@@ -1,0 +1,314 @@
+//! Delivers one topic: starts the steps that its lanes call for, and feeds back what they return.
+
+use std::sync::Arc;
+
+use futures_util::future::{BoxFuture, Fuse};
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use tokio::sync::mpsc;
+
+use super::lanes::{Lanes, Turn};
+use super::membership::Term;
+use super::memory::{self, Allowance, Reservation};
+use super::round::{Outcome, Round};
+use super::{Destination, Shared};
+use crate::store::{Claimed, Confirmed, Fence, Lease, Limit, Owner, Row, Sighting, Table, Topic};
+use crate::{Failure, FailureKind};
+
+/// A round that has ended. Its lane stays busy, and its memory counted, until its rows are removed.
+struct Finished {
+    turn: Turn,
+    outcome: Outcome,
+    _memory: Arc<Reservation>,
+}
+
+enum Event {
+    ChangedHands { asked: Vec<Lease>, won: Vec<Claimed>, term: Term },
+    Read { turns: Vec<Turn>, limit: Limit, rows: Vec<Row>, memory: Reservation },
+    Delivered(Finished),
+    Removed(Vec<Finished>),
+}
+
+pub(super) struct Worker {
+    shared: Arc<Shared>,
+    topic: Topic,
+    destination: Arc<dyn Destination>,
+    lanes: Lanes,
+    /// One for each table.
+    allowances: [Allowance; 2],
+    steps: FuturesUnordered<BoxFuture<'static, Event>>,
+    /// Rounds that wait to share one delete.
+    unremoved: Vec<Finished>,
+    removals: usize,
+    /// The destination answered a probe, and has had no outage since.
+    serving: bool,
+    /// Outages and failed probes since a message last got through.
+    outages: u32,
+    probe: Fuse<BoxFuture<'static, Result<(), Failure>>>,
+}
+
+impl Worker {
+    pub fn new(shared: Arc<Shared>, topic: Topic, destination: Arc<dyn Destination>) -> Self {
+        Self {
+            allowances: [shared.memory.allowance(), shared.memory.allowance()],
+            shared,
+            topic,
+            destination,
+            lanes: Lanes::default(),
+            steps: FuturesUnordered::new(),
+            unremoved: Vec::new(),
+            removals: 0,
+            serving: false,
+            outages: 0,
+            probe: Fuse::terminated(),
+        }
+    }
+
+    /// Works until the sender is dropped, then finishes what it began and releases its lanes.
+    pub async fn run(mut self, mut sightings: mpsc::Receiver<Vec<Sighting>>) -> Topic {
+        self.start_probe();
+        loop {
+            tokio::select! {
+                biased;
+                Some(event) = self.steps.next() => self.apply(event),
+                answer = &mut self.probe => self.probed(answer),
+                news = sightings.recv() => match news {
+                    Some(news) => self.sighted(&news),
+                    None => break,
+                },
+            }
+            self.start_steps();
+        }
+        self.set_serving(false);
+        self.start_steps();
+        while let Some(event) = self.steps.next().await {
+            self.apply(event);
+            self.start_steps();
+        }
+        self.topic
+    }
+
+    fn sighted(&mut self, sightings: &[Sighting]) {
+        let share = self.shared.membership.share(&self.topic);
+        for sighting in sightings {
+            self.lanes.sighted(sighting);
+            // The relay whose share this is may be gone.
+            if self.serving
+                && sighting.owner == Owner::Nobody
+                && !share.includes(sighting.lease.lane)
+            {
+                self.shared.membership.refresh();
+            }
+        }
+    }
+
+    fn apply(&mut self, event: Event) {
+        match event {
+            Event::ChangedHands { asked, won, term } => {
+                self.lanes.changed_hands(&asked, &won, term)
+            }
+            Event::Read { turns, limit, rows, memory } => {
+                self.start_rounds(turns, limit, rows, memory)
+            }
+            Event::Delivered(mut finished) => {
+                if finished.outcome.delivered {
+                    self.outages = 0;
+                }
+                if let Some(failure) = finished.outcome.outage.take().filter(|_| self.serving) {
+                    self.set_serving(false);
+                    self.back_off(&failure);
+                }
+                if finished.outcome.confirmed.is_empty() {
+                    self.finish(finished);
+                } else {
+                    self.unremoved.push(finished);
+                }
+            }
+            Event::Removed(rounds) => {
+                self.removals -= 1;
+                rounds.into_iter().for_each(|finished| self.finish(finished));
+            }
+        }
+    }
+
+    fn finish(&mut self, Finished { turn, outcome, .. }: Finished) {
+        if outcome.lease_lost {
+            self.lanes.forget(turn.tenure.lease);
+        }
+        let more = outcome.progressed && turn.backlogged;
+        self.lanes.finished(turn, more);
+        if outcome.progressed && !more {
+            self.shared.hurry.notify_one();
+        }
+    }
+
+    fn set_serving(&mut self, serving: bool) {
+        self.serving = serving;
+        self.shared.membership.set_serving(&self.topic, serving);
+    }
+
+    fn back_off(&mut self, failure: &Failure) {
+        tracing::warn!(topic = %self.topic, %failure, "cannot deliver this topic; backing off");
+        self.outages = self.outages.saturating_add(1);
+        self.start_probe();
+    }
+
+    fn start_probe(&mut self) {
+        let (shared, topic, destination) = self.handles();
+        let outages = self.outages;
+        let probe = async move {
+            let environment = &shared.environment;
+            if outages > 0 {
+                environment.clock.sleep(environment.outage_delay(outages)).await;
+            }
+            destination.probe(environment, &topic).await
+        };
+        self.probe = probe.boxed().fuse();
+    }
+
+    fn probed(&mut self, answer: Result<(), Failure>) {
+        match answer {
+            // A topic that can never be taken is served, so that its rows are parked with the reason.
+            Err(failure) if failure.kind != FailureKind::Reject => self.back_off(&failure),
+            _ => self.set_serving(true),
+        }
+    }
+
+    fn start_steps(&mut self) {
+        let Shared { environment, membership, .. } = &*self.shared;
+        let batch_rows = environment.settings.batch_rows;
+        let (term, share) =
+            (membership.term(environment.clock.now()), membership.share(&self.topic));
+        let steps = self.lanes.next_steps(term, |lane| self.serving && share.includes(lane));
+
+        self.start_claim(steps.claim, term.unwrap_or_default());
+        self.start_release(steps.release);
+        // Lanes with little to send share one read. The others get a full batch each.
+        let (alone, together): (Vec<_>, Vec<_>) =
+            steps.read.into_iter().partition(|turn| turn.backlogged || turn.table == Table::Parked);
+        for turns in together.chunks(batch_rows).chain(alone.chunks(1)) {
+            self.start_read(turns.to_vec());
+        }
+        // Small deletes wait for the one in flight, and then go as one.
+        let large = |finished: &Finished| finished.turn.backlogged;
+        if self.removals == 0 || self.unremoved.iter().any(large) {
+            self.start_removal();
+        }
+    }
+
+    fn start_claim(&mut self, asked: Vec<Lease>, term: Term) {
+        if asked.is_empty() {
+            return;
+        }
+        let (shared, topic, _) = self.handles();
+        self.steps.push(Box::pin(async move {
+            let environment = &shared.environment;
+            let claim = environment.store.claim(shared.membership.relay, &topic, &asked);
+            let won = environment.store_call(claim).await.unwrap_or_else(|error| {
+                tracing::warn!(%topic, %error, "could not claim lanes");
+                Vec::new()
+            });
+            Event::ChangedHands { asked, won, term }
+        }));
+    }
+
+    fn start_release(&mut self, asked: Vec<Lease>) {
+        if asked.is_empty() {
+            return;
+        }
+        let (shared, topic, _) = self.handles();
+        self.steps.push(Box::pin(async move {
+            let environment = &shared.environment;
+            if let Err(error) =
+                environment.store_call(environment.store.release(&topic, &asked)).await
+            {
+                tracing::warn!(%topic, %error, "could not release lanes");
+            }
+            Event::ChangedHands { asked, won: Vec::new(), term: Term::default() }
+        }));
+    }
+
+    fn start_read(&mut self, turns: Vec<Turn>) {
+        let Some(&Turn { table, tenure, .. }) = turns.first() else { return };
+        let (shared, topic, destination) = self.handles();
+        let allowance = self.allowances[table as usize].clone();
+        self.steps.push(Box::pin(async move {
+            let environment = &shared.environment;
+            let batch = environment.batch_limit();
+            let rows = (batch.rows / turns.len()).min(destination.lane_rows_max());
+            let limit = Limit { rows, ..batch };
+            let lanes: Vec<_> = turns.iter().map(|turn| turn.tenure.lease.lane).collect();
+            let mut memory = allowance.reserve_batch().await;
+            let read = match table {
+                Table::Outbox => environment.store.read_pending(&topic, &lanes, limit),
+                Table::Parked => environment.store.read_due(&topic, tenure.lease.lane, limit),
+            };
+            let rows = environment.store_call(read).await.unwrap_or_else(|error| {
+                tracing::warn!(%topic, %error, "could not read messages");
+                Vec::new()
+            });
+            memory.shrink_to(&rows, batch);
+            Event::Read { turns, limit, rows, memory }
+        }));
+    }
+
+    fn start_rounds(
+        &mut self,
+        turns: Vec<Turn>,
+        limit: Limit,
+        mut rest: Vec<Row>,
+        memory: Reservation,
+    ) {
+        let out_of_bytes = memory::size(&rest) >= limit.bytes;
+        let memory = Arc::new(memory);
+        for mut turn in turns {
+            let rows: Vec<_> =
+                rest.extract_if(.., |row| row.lane == turn.tenure.lease.lane).collect();
+            if rows.is_empty() {
+                // If other lanes used up the bytes, this one must not lose to them again.
+                self.lanes.finished(turn, out_of_bytes);
+                continue;
+            }
+            turn.backlogged = out_of_bytes || rows.len() >= limit.rows;
+            let (shared, topic, destination) = self.handles();
+            let _memory = memory.clone();
+            let round = async move {
+                let outcome = Round::new(shared, topic, turn).run(&*destination, rows).await;
+                Event::Delivered(Finished { turn, outcome, _memory })
+            };
+            // Handlers are the application's code, which may want all its cores.
+            self.steps.push(match self.topic.consumer {
+                Some(_) => self.shared.environment.clock.start(round).boxed(),
+                None => round.boxed(),
+            });
+        }
+    }
+
+    fn start_removal(&mut self) {
+        if self.unremoved.is_empty() {
+            return;
+        }
+        self.removals += 1;
+        let mut rounds = std::mem::take(&mut self.unremoved);
+        let (shared, topic, _) = self.handles();
+        self.steps.push(Box::pin(async move {
+            let environment = &shared.environment;
+            let take = |finished: &mut Finished| Confirmed {
+                lease: finished.turn.tenure.lease,
+                rows: std::mem::take(&mut finished.outcome.confirmed),
+            };
+            let confirmed: Vec<_> = rounds.iter_mut().map(take).collect();
+            // Giving up would publish them all again.
+            let remove = || environment.store.remove_if_leased(&topic, &confirmed);
+            let fences = environment.store_call_forever("delete sent messages", remove).await;
+            for (finished, fence) in rounds.iter_mut().zip(fences) {
+                finished.outcome.lease_lost |= fence == Fence::Lost;
+            }
+            Event::Removed(rounds)
+        }));
+    }
+
+    fn handles(&self) -> (Arc<Shared>, Topic, Arc<dyn Destination>) {
+        (self.shared.clone(), self.topic.clone(), self.destination.clone())
+    }
+}
