@@ -2,6 +2,8 @@
 
 #![warn(missing_docs)]
 
+pub mod broker;
+
 use futures_util::future::BoxFuture;
 
 /// One check of a back end. It panics if the back end breaks its contract.

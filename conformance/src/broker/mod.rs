@@ -7,7 +7,7 @@
 pub mod plain;
 mod publishing;
 mod subscribing;
-mod support;
+pub mod support;
 
 use std::sync::Arc;
 

@@ -4,15 +4,10 @@ use std::time::Duration;
 
 use futures_util::future::{join, join_all};
 use stormbox::broker::{Incoming, RunOutcome, header};
-use stormbox::{Envelope, Failure, FailureKind, Timestamp};
+use stormbox::{Envelope, FailureKind, Timestamp};
 
 use super::Fixture;
-use super::support::{PATIENCE, expected, first_arrivals, numbers, pad};
-
-fn summary(outcomes: &[RunOutcome]) -> Vec<(usize, Option<FailureKind>)> {
-    let kind = |failure: &Failure| failure.kind;
-    outcomes.iter().map(|outcome| (outcome.confirmed, outcome.failure.as_ref().map(kind))).collect()
-}
+use super::support::{PATIENCE, expected, first_arrivals, numbers, pad, summary};
 
 pub async fn probe_finds_a_topic_and_publishes_nothing(fixture: Fixture) {
     let topic = &fixture.topics[0];
@@ -103,7 +98,8 @@ pub async fn refusal_ends_its_own_run_and_no_other(fixture: Fixture) {
     let mut refused = fixture.run(topic, "refused", 0..9);
     pad(&mut refused[4], fixture.refused_payload_bytes);
     let neighbours = |call| (0..6).map(move |key| format!("{call}-{key}"));
-    let runs = |call| neighbours(call).map(|key| fixture.run(topic, &key, 0..9)).collect::<Vec<_>>();
+    let runs =
+        |call| neighbours(call).map(|key| fixture.run(topic, &key, 0..9)).collect::<Vec<_>>();
     let mut same_call = runs("same");
     same_call.insert(3, refused);
 

@@ -1,21 +1,23 @@
-//! The verbs that the cases are written in. A test message's payload starts with its label,
-//! `KEY:NUMBER;`, so that whatever arrives can be named.
+//! The verbs that the cases are written in, also for a back end's own tests. A test message's
+//! payload starts with its label, `KEY:NUMBER;`, so that whatever arrives can be named.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
-use stormbox::Envelope;
 use stormbox::broker::{Incoming, RunOutcome, Subscription};
 use stormbox::store::Limit;
+use stormbox::{Envelope, Failure, FailureKind};
 
 use super::Fixture;
 
+/// The relay's default.
 pub const PATIENCE: Duration = Duration::from_secs(5);
 /// Longer than any takeover. Only a failing case waits this long.
 pub const GIVE_UP: Duration = Duration::from_secs(60);
 /// How long a subscription must stay silent to count as having nothing.
 pub const QUIET: Duration = Duration::from_millis(700);
+/// A limit that no case reaches.
 pub const ROOMY: Limit = Limit { rows: 500, bytes: 1 << 20 };
 
 /// For each key, its messages' numbers in the order in which they came.
@@ -23,12 +25,13 @@ pub type Numbers = BTreeMap<String, Vec<usize>>;
 
 impl Fixture {
     /// Messages of one key, with these numbers.
-    pub(super) fn run(&self, topic: &str, key: &str, numbers: Range<usize>) -> Vec<Envelope> {
+    pub fn run(&self, topic: &str, key: &str, numbers: Range<usize>) -> Vec<Envelope> {
         let message = |number| Envelope::new(topic, format!("{key}:{number};")).with_key(key);
         numbers.map(|number| message(number).with_id(self.clock.new_id())).collect()
     }
 
-    pub(super) async fn publish(
+    /// One call of `publish`, whose outcomes must fit the runs.
+    pub async fn publish(
         &self,
         topic: &str,
         runs: &[Vec<Envelope>],
@@ -47,7 +50,7 @@ impl Fixture {
 
     /// Publishes as a relay would, going on with what a call had no time for, until each run is
     /// confirmed or has failed.
-    pub(super) async fn offer(&self, topic: &str, runs: &[Vec<Envelope>]) -> Vec<RunOutcome> {
+    pub async fn offer(&self, topic: &str, runs: &[Vec<Envelope>]) -> Vec<RunOutcome> {
         let mut totals = vec![RunOutcome::default(); runs.len()];
         let deadline = self.clock.now() + GIVE_UP;
         loop {
@@ -69,20 +72,20 @@ impl Fixture {
     }
 
     /// Publishes runs that the broker must take whole.
-    pub(super) async fn deliver(&self, topic: &str, runs: &[Vec<Envelope>]) {
+    pub async fn deliver(&self, topic: &str, runs: &[Vec<Envelope>]) {
         for outcome in self.offer(topic, runs).await {
             assert_eq!(outcome.failure, None, "a good message failed");
         }
     }
 
     /// A new instance of the first consumer.
-    pub(super) async fn subscribe(&self, topic: &str) -> Box<dyn Subscription> {
+    pub async fn subscribe(&self, topic: &str) -> Box<dyn Subscription> {
         let subscribe = self.broker.subscribe(&self.consumers[0], topic);
         self.in_time("subscribe", subscribe).await.expect("subscribe")
     }
 
     /// Receives `count` messages, and acknowledges none.
-    pub(super) async fn take(&self, from: &mut dyn Subscription, count: usize) -> Vec<Incoming> {
+    pub async fn take(&self, from: &mut dyn Subscription, count: usize) -> Vec<Incoming> {
         let mut messages = Vec::new();
         while messages.len() < count {
             let limit = Limit { rows: count - messages.len(), ..ROOMY };
@@ -92,7 +95,7 @@ impl Fixture {
     }
 
     /// Receives and acknowledges `at_least` messages, and then all that come before it is quiet.
-    pub(super) async fn drain(&self, from: &mut dyn Subscription, at_least: usize) -> Vec<Incoming> {
+    pub async fn drain(&self, from: &mut dyn Subscription, at_least: usize) -> Vec<Incoming> {
         let mut messages = Vec::new();
         loop {
             let wait = if messages.len() < at_least { GIVE_UP } else { QUIET };
@@ -106,16 +109,23 @@ impl Fixture {
     }
 
     /// All that the first consumer has yet to acknowledge, which is `at_least` messages.
-    pub(super) async fn read(&self, topic: &str, at_least: usize) -> Vec<Incoming> {
+    pub async fn read(&self, topic: &str, at_least: usize) -> Vec<Incoming> {
         let mut subscription = self.subscribe(topic).await;
         let messages = self.drain(&mut *subscription, at_least).await;
         subscription.close().await;
         messages
     }
 
-    pub(super) async fn in_time<T>(&self, what: &str, call: impl Future<Output = T>) -> T {
+    /// The call's output. It panics if there is none after [`GIVE_UP`].
+    pub async fn in_time<T>(&self, what: &str, call: impl Future<Output = T>) -> T {
         self.clock.timeout(GIVE_UP, call).await.unwrap_or_else(|| panic!("{what} never ended"))
     }
+}
+
+/// For each run, how many were confirmed and the kind of its failure.
+pub fn summary(outcomes: &[RunOutcome]) -> Vec<(usize, Option<FailureKind>)> {
+    let kind = |failure: &Failure| failure.kind;
+    outcomes.iter().map(|outcome| (outcome.confirmed, outcome.failure.as_ref().map(kind))).collect()
 }
 
 /// Lengthens the payload, keeping its label.
@@ -125,6 +135,7 @@ pub fn pad(message: &mut Envelope, bytes: usize) {
     message.payload = payload.into();
 }
 
+/// Reads the labels of what arrived.
 pub fn numbers(messages: &[Incoming]) -> Numbers {
     let mut numbers = Numbers::new();
     for message in messages {
@@ -146,6 +157,7 @@ pub fn first_arrivals(messages: &[Incoming]) -> Numbers {
     all
 }
 
+/// What [`numbers`] gives if each key's range arrived once, in order.
 pub fn expected<Key: ToString>(keys: impl IntoIterator<Item = (Key, Range<usize>)>) -> Numbers {
     keys.into_iter().map(|(key, numbers)| (key.to_string(), numbers.collect())).collect()
 }

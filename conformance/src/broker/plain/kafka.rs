@@ -66,6 +66,29 @@ impl PlainKafka {
         };
         tokio::task::spawn_blocking(wait).await?
     }
+
+    /// The partitions of `topic`, in order. A missing topic has none.
+    pub async fn partitions(&self, topic: &str) -> Result<Vec<Partition>> {
+        let (consumer, topic) = (self.config.create::<BaseConsumer>()?, topic.to_owned());
+        let describe = move || {
+            let metadata = consumer.fetch_metadata(Some(&topic), TIMEOUT)?;
+            let mut all: Vec<_> = metadata.topics().iter().flat_map(|t| t.partitions()).collect();
+            all.sort_by_key(|partition| partition.id());
+            let all =
+                all.iter().map(|one| Partition { leader: one.leader(), in_sync: one.isr().len() });
+            Ok(all.collect())
+        };
+        tokio::task::spawn_blocking(describe).await?
+    }
+}
+
+/// Who serves a partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Partition {
+    /// The id of its leader, or -1 if it has none.
+    pub leader: i32,
+    /// How many replicas are in sync.
+    pub in_sync: usize,
 }
 
 #[async_trait]

@@ -64,7 +64,9 @@ impl PlainRabbitMq {
         let options = QueueDeclareOptions { durable: true, ..Default::default() };
         channel.queue_declare(queue.into(), options, table).await?;
         let (options, arguments) = Default::default();
-        channel.queue_bind(queue.into(), exchange.into(), pattern.into(), options, arguments).await?;
+        channel
+            .queue_bind(queue.into(), exchange.into(), pattern.into(), options, arguments)
+            .await?;
         Ok(())
     }
 
@@ -97,7 +99,8 @@ impl PlainClient for PlainRabbitMq {
         self.create_exchange(topic).await?;
         self.create_queue(&landed(topic), &of_type("classic"), topic, "#").await?;
         for consumer in consumers {
-            self.create_queue(&format!("{consumer}.{topic}"), &of_type("quorum"), topic, "#").await?;
+            self.create_queue(&format!("{consumer}.{topic}"), &of_type("quorum"), topic, "#")
+                .await?;
         }
         Ok(())
     }

@@ -1,0 +1,133 @@
+//! What is Kafka's own.
+
+use std::time::Duration;
+
+use rdkafka::message::{Header, OwnedHeaders};
+use rdkafka::producer::{FutureProducer, FutureRecord};
+use stormbox::FailureKind::{Reject, Unavailable};
+use stormbox::broker::{Incoming, open};
+use stormbox_conformance::broker::plain::PlainClient;
+use stormbox_conformance::broker::plain::kafka::PlainKafka;
+use stormbox_conformance::broker::support::{PATIENCE, expected, pad, summary};
+use stormbox_servers::Kind::Kafka;
+
+use crate::setup::{
+    MESSAGE_BYTES_MAX, deliver_after_outage, fixture, is_outage, kafka_topic, landed, own_server,
+    records, shared_fixture, until,
+};
+
+#[tokio::test(flavor = "multi_thread")]
+async fn invalid_record_is_judged_apart_from_its_batch() {
+    let (server, fixture) = shared_fixture(Kafka).await;
+    // A compacted topic refuses a record with no key, and with it the rest of its batch.
+    let topic = &kafka_topic(server, &[("cleanup.policy", "compact")]).await;
+    let mut runs: Vec<_> = ["a", "keyless", "b"].map(|key| fixture.run(topic, key, 0..1)).into();
+    runs[1][0].key = None;
+    let outcomes = fixture.offer(topic, &runs).await;
+    assert_eq!(summary(&outcomes), [(1, None), (0, Some(Reject)), (1, None)], "{outcomes:?}");
+    assert_eq!(landed(server, topic).await, expected([("a", 0..1), ("b", 0..1)]));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn no_record_passes_a_refused_one_that_is_in_another_batch() {
+    let (server, mut fixture) = shared_fixture(Kafka).await;
+    let topic = &kafka_topic(server, &[]).await;
+    for place in [0, 1, 2, 7, 30] {
+        // A new producer each time, since a partition takes any first batch from one.
+        fixture.broker = open(&format!("{}?batch.num.messages=1", server.url())).unwrap();
+        let key = place.to_string();
+        let mut run = fixture.run(topic, &key, 0..40);
+        pad(&mut run[place], fixture.refused_payload_bytes);
+        assert_eq!(summary(&fixture.offer(topic, &[run]).await), [(place, Some(Reject))]);
+        let landed = landed(server, topic).await.remove(&key).unwrap_or_default();
+        assert_eq!(landed, Vec::from_iter(0..place));
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn records_that_are_too_large_only_together_all_land() {
+    let (server, fixture) = shared_fixture(Kafka).await;
+    let topic = &fixture.topics[0];
+    for round in 0..8 {
+        let mut run = fixture.run(topic, "a", round * 50..(round + 1) * 50);
+        run.iter_mut().for_each(|message| pad(message, MESSAGE_BYTES_MAX / 4));
+        fixture.deliver(topic, &[run]).await;
+    }
+    assert_eq!(landed(server, topic).await, expected([("a", 0..400)]));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_run_is_pipelined() {
+    const ONE_WAY: Duration = Duration::from_millis(50);
+    let server = own_server(Kafka).await;
+    let fixture = fixture(&server, &server.link(0).url()).await;
+    let topic = &fixture.topics[0];
+    fixture.deliver(topic, &[fixture.run(topic, "a", 0..1)]).await;
+    // One at a time, the call's patience would last for 50 of them.
+    server.link(0).delay(ONE_WAY);
+    let outcomes = fixture.publish(topic, &[fixture.run(topic, "a", 1..2001)], PATIENCE).await;
+    assert_eq!(summary(&outcomes), [(2000, None)]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn keys_go_to_the_partitions_that_java_clients_choose() {
+    // The murmur2 hashes in Kafka's own tests.
+    let hashes = [("21", -973_932_308), ("foobar", -790_332_482), ("abc", 479_470_107)];
+    let (server, fixture) = shared_fixture(Kafka).await;
+    let topic = &fixture.topics[0];
+    fixture.deliver(topic, &hashes.map(|(key, _)| fixture.run(topic, key, 0..1))).await;
+    let records = records(server, topic).await;
+    for (key, hash) in hashes {
+        let record = records.iter().find(|record| record.key.as_deref() == Some(key)).unwrap();
+        assert_eq!(record.partition, Some((hash & i32::MAX) % PlainKafka::PARTITIONS), "{key}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_setting_reaches_the_client() {
+    let (server, mut fixture) = shared_fixture(Kafka).await;
+    fixture.broker = open(&format!("{}?compression.type=gzip", server.url())).unwrap();
+    let topic = &fixture.topics[0];
+    // The server's limit is on compressed bytes.
+    let mut run = fixture.run(topic, "a", 0..1);
+    pad(&mut run[0], fixture.refused_payload_bytes);
+    assert_eq!(summary(&fixture.offer(topic, &[run]).await), [(1, None)]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn deleted_topic_is_an_outage_until_it_is_back() {
+    let (server, fixture) = shared_fixture(Kafka).await;
+    let (client, topic) = (PlainKafka::new(&server.url()).unwrap(), &fixture.topics[0]);
+    fixture.deliver(topic, &[fixture.run(topic, "a", 0..3)]).await;
+    client.delete_topic(topic, &[]).await.unwrap();
+    let is_gone = async || client.partitions(topic).await.unwrap().is_empty();
+    until(&fixture, "the wait for the deletion", is_gone).await;
+
+    let outcome = summary(&fixture.offer(topic, &[fixture.run(topic, "b", 0..3)]).await)[0];
+    assert!(matches!(outcome, (0, Some(kind)) if is_outage(kind)), "{outcome:?}");
+    assert_eq!(fixture.broker.probe(topic).await.map_err(|failure| failure.kind), Err(Unavailable));
+
+    client.create_topic(topic, &[]).await.unwrap();
+    deliver_after_outage(&fixture, topic, fixture.run(topic, "b", 0..3)).await;
+    assert_eq!(landed(server, topic).await, expected([("b", 0..3)]));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn foreign_record_may_hold_nulls_and_any_bytes() {
+    let (server, fixture) = shared_fixture(Kafka).await;
+    let topic = &fixture.topics[0];
+    let producer: FutureProducer =
+        PlainKafka::new(&server.url()).unwrap().config().create().unwrap();
+    let headers = OwnedHeaders::new()
+        .insert(Header { key: "null", value: None::<&[u8]> })
+        .insert(Header { key: "id", value: Some(b"\xff\0") });
+    let record = FutureRecord::<[u8], [u8]>::to(topic).key(b"\xfe").headers(headers);
+    producer.send(record, PATIENCE).await.unwrap();
+
+    let wanted = Incoming {
+        key: Some(b"\xfe"[..].into()),
+        headers: vec![("null".into(), "".into()), ("id".into(), b"\xff\0"[..].into())],
+        payload: "".into(),
+    };
+    assert!(fixture.read(topic, 1).await == [wanted]);
+}
