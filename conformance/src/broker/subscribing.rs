@@ -4,7 +4,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::future::{join, join3};
+use futures_util::future::{join, join4};
 use stormbox::broker::Incoming;
 use stormbox::store::Limit;
 
@@ -117,18 +117,27 @@ pub async fn unacknowledged_messages_return_ahead_of_later_ones(fixture: Fixture
 pub async fn instances_come_and_go_without_repeat_or_reordering(fixture: Fixture) {
     const KEYS: usize = 8;
     const EACH: usize = 40;
+    const WAVE: usize = 5;
     let (fixture, topic) = (&fixture, &fixture.topics[0]);
-    let runs: Vec<_> = (0..KEYS).map(|key| fixture.run(topic, &key.to_string(), 0..EACH)).collect();
-    fixture.deliver(topic, &runs).await;
-
     let handled = Mutex::new(Vec::<Incoming>::new());
     let count = || handled.lock().expect("not poisoned").len();
     let deadline = fixture.clock.now() + GIVE_UP;
-    // It runs from when the instances have handled `from` messages until they have handled `until`.
-    let instance = async |from: usize, until: usize| {
-        while count() < from {
+    let until_handled = async |messages: usize| {
+        while count() < messages {
             fixture.clock.sleep(Duration::from_millis(10)).await;
         }
+    };
+    // Only a little ahead of the instances, or the first one would be handed everything at once.
+    let producer = async {
+        for first in (0..EACH).step_by(WAVE) {
+            until_handled(first.saturating_sub(WAVE) * KEYS).await;
+            let run = |key: usize| fixture.run(topic, &key.to_string(), first..first + WAVE);
+            fixture.deliver(topic, &(0..KEYS).map(run).collect::<Vec<_>>()).await;
+        }
+    };
+    // It runs from when the instances have handled `from` messages until they have handled `until`.
+    let instance = async |from: usize, until: usize| {
+        until_handled(from).await;
         let mut reader = fixture.subscribe(topic).await;
         while count() < until {
             assert!(fixture.clock.now() < deadline, "only {} messages arrived", count());
@@ -142,7 +151,7 @@ pub async fn instances_come_and_go_without_repeat_or_reordering(fixture: Fixture
         reader.close().await;
     };
     let all = KEYS * EACH;
-    join3(instance(0, all / 2), instance(1, all), instance(all / 3, all)).await;
+    join4(producer, instance(0, all / 2), instance(1, all), instance(all / 3, all)).await;
 
     let handled = handled.into_inner().expect("not poisoned");
     assert_eq!(numbers(&handled), expected((0..KEYS).map(|key| (key, 0..EACH))));

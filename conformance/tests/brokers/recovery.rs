@@ -80,8 +80,7 @@ impl<'a> Traffic<'a> {
 
     /// Waits until every key has got further than one call could take it.
     async fn flows(&self) {
-        for confirmed in &self.confirmed.each_ref().map(|now| (now, now.load(SeqCst))) {
-            let (now, before) = confirmed;
+        for (now, before) in self.confirmed.each_ref().map(|now| (now, now.load(SeqCst))) {
             let moved = async || now.load(SeqCst) > before + 2 * RUN_LENGTH;
             until(&self.fixture, "the wait for traffic", moved).await;
         }
@@ -171,16 +170,26 @@ async fn kafka_leader_change_leaves_no_gap() {
     let first_partition = async || {
         client.partitions(&traffic.fixture.topics[0]).await.expect("the partitions").remove(0)
     };
+    let elect_preferred_leader = format!(
+        "java org.apache.kafka.tools.LeaderElectionCommand --bootstrap-server {} \
+         --election-type preferred --topic {} --partition 0",
+        server.endpoint().hosts(),
+        traffic.fixture.topics[0],
+    );
     let faults = async {
         for _ in 0..2 {
-            let is_whole = async || first_partition().await.in_sync == 3;
-            until(&traffic.fixture, "the wait for three replicas", is_whole).await;
             let leader = first_partition().await.leader;
             traffic.flows().await;
             server.kill_node(leader as usize).await.expect("kill");
             traffic.flows().await;
             assert_ne!(first_partition().await.leader, leader);
             server.restart_node(leader as usize).await.expect("restart");
+            let is_whole = async || first_partition().await.in_sync == 3;
+            until(&traffic.fixture, "the wait for three replicas", is_whole).await;
+            // A leader that steps down stays connected, and refuses what is on its way.
+            server.shell(0, &elect_preferred_leader).await.expect("an election");
+            let is_back = async || first_partition().await.leader == leader;
+            until(&traffic.fixture, "the wait for the old leader", is_back).await;
         }
         traffic.flows().await;
     };
