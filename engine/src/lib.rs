@@ -12,6 +12,8 @@ mod inbox;
 mod outbox;
 mod relay;
 mod settings;
+#[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
+pub mod sql;
 pub mod store;
 
 pub use async_trait::async_trait;

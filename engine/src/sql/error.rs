@@ -1,0 +1,65 @@
+//! What an error of sqlx means for a transaction, and for the message in hand.
+
+use sqlx::error::DatabaseError;
+
+use super::dialect;
+use crate::Failure;
+use crate::store::{StoreError, StoreErrorKind};
+
+impl From<sqlx::Error> for StoreError {
+    fn from(error: sqlx::Error) -> Self {
+        use sqlx::Error::*;
+        let refused = |text: String| Self::new(StoreErrorKind::Refused, text);
+        match &error {
+            Database(answer) => match classify(&**answer) {
+                // Only the text is kept: the driver's own error may hold the whole row.
+                (StoreErrorKind::Refused, quotes_data) => refused(describe(&**answer, quotes_data)),
+                (kind, _) => Self::new(kind, error),
+            },
+            Io(_) | Tls(_) | Protocol(_) | Configuration(_) | PoolTimedOut | PoolClosed
+            | WorkerCrashed | BeginFailed => Self::new(StoreErrorKind::Unavailable, error),
+            // A decoder may quote what it could not read.
+            ColumnDecode { index, .. } => refused(format!("column {index} could not be decoded")),
+            Decode(_) => refused("a value could not be decoded".into()),
+            _ => Self::new(StoreErrorKind::Refused, error),
+        }
+    }
+}
+
+/// Lets a handler use `?` on its own statements. An outage, a deadlock or a lock timeout does not
+/// count against the message; anything else spends an attempt.
+impl From<sqlx::Error> for Failure {
+    fn from(error: sqlx::Error) -> Self {
+        let error = StoreError::from(error);
+        match error.kind() {
+            // It may be a slip in one branch of the handler, which must not stop the whole topic.
+            StoreErrorKind::Schema => Self::retry(error),
+            _ => error.into(),
+        }
+    }
+}
+
+/// The error's kind, and whether its text may quote a value.
+fn classify(error: &dyn DatabaseError) -> (StoreErrorKind, bool) {
+    #[cfg(feature = "postgres")]
+    if let Some(error) = error.try_downcast_ref() {
+        return (dialect::postgres::classify(error), dialect::postgres::quotes_data(error));
+    }
+    #[cfg(feature = "mysql")]
+    if let Some(error) = error.try_downcast_ref() {
+        return (dialect::mysql::classify(error), dialect::mysql::quotes_data(error));
+    }
+    #[cfg(feature = "sqlite")]
+    if let Some(error) = error.try_downcast_ref() {
+        return (dialect::sqlite::classify(error), false);
+    }
+    (StoreErrorKind::Refused, true)
+}
+
+fn describe(error: &dyn DatabaseError, quotes_data: bool) -> String {
+    let mut text = error.message();
+    if quotes_data {
+        text = text.split(['"', '\'', '«', '»', '„', ':']).next().unwrap_or_default().trim_end();
+    }
+    format!("the database refused a statement ({}): {text}", error.code().unwrap_or_default())
+}

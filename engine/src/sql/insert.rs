@@ -1,0 +1,71 @@
+//! Inserting many rows, in order, with few statements.
+
+use super::session::request;
+use super::statement::{Statement, Value, sql};
+use super::{Dialect, SqlStore};
+use crate::Envelope;
+
+pub const MESSAGE_COLUMNS: &str = "id, topic, message_key, kind, headers, payload";
+
+/// SQLite takes 32,766 parameters.
+const ROWS_MAX: usize = 2000;
+/// Too large a request ends a MySQL connection, which would look like an outage.
+const BYTES_MAX: usize = 2 * 1024 * 1024;
+
+/// The values for [`MESSAGE_COLUMNS`].
+pub fn message<'a>(topic: &'a str, message: &'a Envelope) -> Vec<Value<'a>> {
+    let Envelope { id, key, kind, headers, payload, .. } = message;
+    let headers = (!headers.is_empty()).then(|| serde_json::Value::from_iter(headers.clone()));
+    vec![
+        (*id).into(),
+        Value::topic(topic),
+        key.as_deref().into(),
+        kind.as_deref().into(),
+        headers.map_or(Value::Text(None), |headers| headers.to_string().into()),
+        Value::Bytes(payload),
+    ]
+}
+
+pub async fn rows<DB: Dialect>(
+    store: &SqlStore<DB>,
+    connection: &mut DB::Connection,
+    table: &str,
+    columns: &str,
+    rows: Vec<Vec<Value<'_>>>,
+) -> sqlx::Result<()> {
+    let mut rows = rows.into_iter().peekable();
+    while rows.peek().is_some() {
+        let (mut batch, mut bytes) = (Vec::new(), 0);
+        while let Some(row) = rows.next_if(|row| {
+            bytes += row.iter().map(Value::size).sum::<usize>();
+            batch.is_empty() || (batch.len() < ROWS_MAX && bytes <= BYTES_MAX)
+        }) {
+            batch.push(row);
+        }
+        let insert = statement::<DB>(batch).piece("table", table).piece("columns", columns);
+        DB::execute(connection, request(insert, &store.shared.names)?).await?;
+    }
+    Ok(())
+}
+
+fn statement<DB: Dialect>(rows: Vec<Vec<Value>>) -> Statement {
+    if !DB::HAS_ARRAYS {
+        let rows = Value::list(rows.into_iter().map(Value::List));
+        return sql("INSERT INTO {table} ({columns}) VALUES :rows").bind("rows", rows);
+    }
+    // One array for each column, so that one prepared statement serves any number of rows.
+    let (count, mut rows) = (rows.len(), rows.into_iter());
+    let mut values = rows.next().unwrap_or_default();
+    let mut template = "INSERT INTO {table} ({columns}) VALUES ({values})";
+    if count > 1 {
+        let mut columns: Vec<_> = values.into_iter().map(|first| vec![first]).collect();
+        for row in rows {
+            columns.iter_mut().zip(row).for_each(|(column, value)| column.push(value));
+        }
+        values = columns.into_iter().map(Value::List).collect();
+        template = "INSERT INTO {table} ({columns}) SELECT * FROM unnest({values})";
+    }
+    let names: Vec<_> = (0..values.len()).map(|place| format!("v{place}")).collect();
+    let insert = sql(template).piece("values", format!(":{}", names.join(", :")));
+    names.into_iter().zip(values).fold(insert, |insert, (name, value)| insert.bind(name, value))
+}

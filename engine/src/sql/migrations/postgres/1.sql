@@ -1,0 +1,83 @@
+-- Times are microseconds since the Unix epoch. An empty consumer stands for the broker.
+
+-- Messages that have not been tried.
+CREATE TABLE IF NOT EXISTS {outbox} (
+    sequence    bigint GENERATED ALWAYS AS IDENTITY,
+    enqueued_at bigint NOT NULL DEFAULT {now},
+    id          uuid NOT NULL DEFAULT gen_random_uuid(),
+    lane        smallint NOT NULL
+                GENERATED ALWAYS AS (coalesce(hashtext(message_key), sequence) & 15) STORED,
+    consumer    varchar(255) COLLATE "C" NOT NULL DEFAULT '',
+    topic       varchar(512) COLLATE "C" NOT NULL,
+    message_key text COLLATE "C",
+    kind        text,
+    headers     text,
+    defect      text,
+    payload     bytea NOT NULL,
+    PRIMARY KEY (consumer, topic, lane, sequence)
+) WITH (
+    -- Every row is deleted soon, and giving pages back would lock out the producers.
+    autovacuum_vacuum_scale_factor = 0,
+    autovacuum_vacuum_threshold = 1000,
+    autovacuum_vacuum_cost_delay = 0,
+    vacuum_truncate = false
+);
+
+-- Messages that failed, and the later ones of their keys. The rows of one key share a line.
+-- due_at is NULL while a row waits behind another, and the largest bigint while it is dead.
+CREATE TABLE IF NOT EXISTS {parked} (
+    sequence    bigint NOT NULL,
+    enqueued_at bigint NOT NULL,
+    due_at      bigint,
+    attempts    bigint NOT NULL,
+    crashes     bigint NOT NULL,
+    id          uuid NOT NULL,
+    lane        smallint NOT NULL,
+    consumer    varchar(255) COLLATE "C" NOT NULL,
+    topic       varchar(512) COLLATE "C" NOT NULL,
+    line        text COLLATE "C" NOT NULL,
+    verdict     text,
+    reason      text,
+    message_key text COLLATE "C",
+    kind        text,
+    headers     text,
+    defect      text,
+    payload     bytea NOT NULL,
+    PRIMARY KEY (lane, sequence)
+) WITH (autovacuum_vacuum_scale_factor = 0.01, vacuum_truncate = false);
+CREATE INDEX IF NOT EXISTS {prefix}parked_by_line ON {parked} (line, sequence);
+CREATE INDEX IF NOT EXISTS {prefix}parked_by_due ON {parked} (consumer, topic, lane, due_at, sequence)
+    WHERE due_at IS NOT NULL;
+CREATE INDEX IF NOT EXISTS {prefix}parked_dead ON {parked} (sequence) WHERE due_at = {never};
+
+CREATE TABLE IF NOT EXISTS {lanes} (
+    consumer varchar(255) COLLATE "C" NOT NULL,
+    topic    varchar(512) COLLATE "C" NOT NULL,
+    lane     smallint NOT NULL,
+    epoch    bigint NOT NULL,
+    owner    uuid,
+    PRIMARY KEY (consumer, topic, lane)
+);
+
+CREATE TABLE IF NOT EXISTS {relays} (
+    id         uuid PRIMARY KEY,
+    expires_at bigint NOT NULL,
+    topics     text NOT NULL
+);
+
+-- The ids that each consumer has seen.
+CREATE TABLE IF NOT EXISTS {inbox} (
+    stamped_at bigint NOT NULL,
+    id         uuid NOT NULL,
+    consumer   varchar(255) COLLATE "C" NOT NULL,
+    PRIMARY KEY (id, consumer)
+);
+-- The condition always holds. It keeps a search by id from being planned on this index.
+CREATE INDEX IF NOT EXISTS {prefix}inbox_by_age ON {inbox} (consumer, stamped_at)
+    WHERE stamped_at >= 0;
+
+-- The latest stamp among each consumer's purged ids.
+CREATE TABLE IF NOT EXISTS {horizons} (
+    consumer     varchar(255) COLLATE "C" PRIMARY KEY,
+    purged_up_to bigint
+);

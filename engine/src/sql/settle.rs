@@ -1,0 +1,233 @@
+//! Deleting and parking rows under a lease. Each statement names its rows by sequence and id.
+
+use std::collections::BTreeSet;
+
+use serde_json::json;
+
+use super::dialect::Purpose;
+use super::leases::{Lock, lock};
+use super::session::Session;
+use super::statement::{LIST_MAX, Statement, Value, micros, sql};
+use super::{Dialect, Result, SqlStore};
+use crate::store::{Change, Confirmed, Fence, Lease, RowId, Table, Topic, Tries};
+
+/// With a reason of 2,000 bytes each, these still fit in one request.
+const PARKED_AT_ONCE_MAX: usize = 1000;
+const DELETED_AT_ONCE_MAX: usize = 10_000;
+
+/// The delay of a dead row. A waiting row has none.
+const FOREVER: i64 = -1;
+const NEW_DUE_AT: &str = "CASE WHEN {new_delay} < 0 THEN {never} ELSE {now} + {new_delay} END";
+const NEW_DEFECT: &str = "CASE WHEN {new_delay} < 0 THEN NULL ELSE r.defect END";
+
+const MOVE: &str = "
+    INSERT INTO {parked} (sequence, id, consumer, topic, lane, message_key, kind, headers, payload,
+        enqueued_at, line, defect, due_at, attempts, crashes, reason)
+    SELECT r.sequence, r.id, r.consumer, r.topic, r.lane, r.message_key, r.kind, r.headers,
+        r.payload, r.enqueued_at, coalesce({line}, {own_line}), {new_defect}, {new_due_at},
+        coalesce({new_attempts}, 0), coalesce({new_crashes}, 0), {new_reason}
+    FROM {named} WHERE {is_named}";
+
+const CHANGES: &str = "defect = {new_defect}, due_at = {new_due_at}, verdict = NULL,
+    attempts = coalesce({new_attempts}, r.attempts), crashes = coalesce({new_crashes}, r.crashes),
+    reason = coalesce({new_reason}, r.reason)";
+
+/// A row, and what it is to be parked with. What is `None` stays as it is, except for the delay.
+#[derive(Clone, Copy)]
+struct Named<'a> {
+    lane: u8,
+    row: RowId,
+    tries: Option<Tries>,
+    delay: Option<i64>,
+    reason: Option<&'a str>,
+}
+
+impl<'a> Named<'a> {
+    fn plain(lane: u8, row: RowId) -> Self {
+        Self { lane, row, tries: None, delay: None, reason: None }
+    }
+
+    /// `None` if the change deletes its row.
+    fn to_park(lane: u8, change: &'a Change) -> Option<Self> {
+        let (tries, delay, reason) = match change {
+            Change::Delivered(_) | Change::Discarded(_) => return None,
+            Change::Waiting(row) => return Some(Self::plain(lane, *row)),
+            Change::Retry { tries, delay, reason, .. } => (tries, micros(*delay), reason),
+            Change::Dead { tries, reason, .. } => (tries, FOREVER, reason),
+        };
+        let (tries, delay, reason) = (Some(*tries), Some(delay), Some(reason.as_str()));
+        Some(Self { lane, row: change.row(), tries, delay, reason })
+    }
+
+    fn attempts(&self) -> Option<i64> {
+        self.tries.map(|tries| tries.attempts.into())
+    }
+
+    fn crashes(&self) -> Option<i64> {
+        self.tries.map(|tries| tries.crashes.into())
+    }
+}
+
+pub async fn remove_if_leased<DB: Dialect>(
+    store: &SqlStore<DB>,
+    topic: &Topic,
+    confirmed: &[Confirmed],
+) -> Result<Vec<Fence>> {
+    let leases: Vec<_> = confirmed.iter().map(|confirmed| confirmed.lease).collect();
+    let mut session = store.session(Purpose::Remove).await?;
+    let current = lock(&mut session, topic, &leases, Lock::Shared).await?;
+    let holds = |lease: Lease| current.get(&lease.lane).is_some_and(|now| now.epoch == lease.epoch);
+    let mut rows = Vec::new();
+    for Confirmed { lease, rows: sent } in confirmed.iter().filter(|some| holds(some.lease)) {
+        rows.extend(sent.iter().map(|&row| Named::plain(lease.lane, row)));
+    }
+    delete(&mut session, topic, Table::Outbox, &in_order(rows, Table::Outbox)).await?;
+    session.commit().await?;
+    Ok(leases.iter().map(|&lease| if holds(lease) { Fence::Held } else { Fence::Lost }).collect())
+}
+
+pub async fn revise_if_leased<DB: Dialect>(
+    store: &SqlStore<DB>,
+    topic: &Topic,
+    lease: Lease,
+    changes: &[Change],
+) -> Result<Fence> {
+    let mut session = store.session(Purpose::Write).await?;
+    if lock(&mut session, topic, &[lease], Lock::Exclusive).await?.is_empty() {
+        session.rollback().await?;
+        return Ok(Fence::Lost);
+    }
+    for changes in changes.chunks(PARKED_AT_ONCE_MAX) {
+        apply(&mut session, topic, lease.lane, changes).await?;
+    }
+    session.commit().await?;
+    Ok(Fence::Held)
+}
+
+/// Applies `changes` to a locked lane, and returns how many rows it deleted from either table.
+pub async fn apply<DB: Dialect>(
+    session: &mut Session<DB>,
+    topic: &Topic,
+    lane: u8,
+    changes: &[Change],
+) -> Result<u64> {
+    let (mut to_park, mut to_delete) = (Vec::new(), Vec::new());
+    for change in changes {
+        match Named::to_park(lane, change) {
+            Some(named) => to_park.push(named),
+            None => to_delete.push(Named::plain(lane, change.row())),
+        }
+    }
+    let moved = in_order(to_park.clone(), Table::Outbox);
+    let updated = in_order(to_park.clone(), Table::Parked);
+    for (template, table, rows) in
+        [(MOVE, Table::Outbox, &moved), ("{update_named}", Table::Parked, &updated)]
+    {
+        if !rows.is_empty() {
+            let park = naming::<DB>(template, topic, table, rows).piece("changes", CHANGES);
+            let park = park.piece("new_due_at", NEW_DUE_AT).piece("new_defect", NEW_DEFECT);
+            session.execute(park).await?;
+        }
+    }
+
+    // A line gets a waiting row at its head in two ways: one is added, or the head is deleted.
+    let ended = in_order(to_delete.clone(), Table::Parked);
+    to_park.retain(|named| named.delay.is_none());
+    to_park.iter_mut().for_each(|named| named.row.table = Table::Parked);
+    let unsettled = in_order([&*to_park, &*ended].concat(), Table::Parked);
+    let lines = lines(session, topic, &unsettled).await?;
+
+    let leaving = in_order([moved, to_delete].concat(), Table::Outbox);
+    let deleted = delete(session, topic, Table::Outbox, &leaving).await?
+        + delete(session, topic, Table::Parked, &ended).await?;
+    make_heads_due(session, topic, lane, &lines).await?;
+    Ok(deleted)
+}
+
+async fn delete<DB: Dialect>(
+    session: &mut Session<DB>,
+    topic: &Topic,
+    table: Table,
+    rows: &[Named<'_>],
+) -> Result<u64> {
+    let mut deleted = 0;
+    for rows in rows.chunks(DELETED_AT_ONCE_MAX) {
+        deleted += session.execute(naming::<DB>("{delete_named}", topic, table, rows)).await?;
+    }
+    Ok(deleted)
+}
+
+async fn lines<DB: Dialect>(
+    session: &mut Session<DB>,
+    topic: &Topic,
+    rows: &[Named<'_>],
+) -> Result<BTreeSet<String>> {
+    if rows.is_empty() {
+        return Ok(BTreeSet::new());
+    }
+    let select = "SELECT r.line FROM {named} WHERE {is_named}";
+    let records = session.fetch(naming::<DB>(select, topic, Table::Parked, rows)).await?;
+    records.iter().filter_map(|record| record.text(0).transpose()).collect()
+}
+
+async fn make_heads_due<DB: Dialect>(
+    session: &mut Session<DB>,
+    topic: &Topic,
+    lane: u8,
+    lines: &BTreeSet<String>,
+) -> Result<()> {
+    for lines in Vec::from_iter(lines.iter().map(String::as_str)).chunks(LIST_MAX) {
+        let select = sql("SELECT ({first_of_line} j.value {in_line_order}) FROM {each}");
+        let records = session.fetch(select.bind("list", Value::table::<DB>(lines))).await?;
+        let heads = records.iter().filter_map(|record| record.maybe_int(0).transpose());
+        let heads = heads.collect::<Result<Vec<_>>>()?;
+        if !heads.is_empty() {
+            let update = sql("UPDATE {parked} AS r {by_primary} SET due_at = {now}
+                WHERE {of_topic} AND r.lane = :lane AND r.sequence IN (:heads) AND r.due_at IS NULL");
+            let update = update.of(topic).bind("lane", lane).bind("heads", Value::list(heads));
+            session.execute(update).await?;
+        }
+    }
+    Ok(())
+}
+
+/// The rows that are named in `table`, each once, by sequence.
+fn in_order(mut rows: Vec<Named>, table: Table) -> Vec<Named> {
+    rows.retain(|named| named.row.table == table);
+    rows.sort_by_key(|named| named.row.sequence);
+    rows.dedup_by_key(|named| (named.lane, named.row));
+    rows
+}
+
+/// Binds what the dialect's pieces for named rows need.
+fn naming<'a, DB: Dialect>(
+    template: &'static str,
+    topic: &'a Topic,
+    table: Table,
+    rows: &[Named<'a>],
+) -> Statement<'a> {
+    let table = match table {
+        Table::Outbox => "{outbox}",
+        Table::Parked => "{parked}",
+    };
+    let statement = sql(template).of(topic).piece("table", table);
+    if !DB::HAS_ARRAYS {
+        let tuple = |named: &Named| {
+            let Named { lane, row, delay, reason, .. } = *named;
+            let (id, attempts, crashes) = (row.message, named.attempts(), named.crashes());
+            json!([lane, row.sequence, id, attempts, crashes, delay, reason])
+        };
+        let tuples = serde_json::Value::from_iter(rows.iter().map(tuple));
+        return statement.bind("named", Value::Json(tuples.to_string()));
+    }
+    let column = |value: fn(&Named<'a>) -> Value<'a>| Value::list(rows.iter().map(value));
+    statement
+        .bind("distinct_lanes", Value::list(BTreeSet::from_iter(rows.iter().map(|row| row.lane))))
+        .bind("lanes", column(|named| named.lane.into()))
+        .bind("sequences", column(|named| named.row.sequence.into()))
+        .bind("ids", column(|named| named.row.message.into()))
+        .bind("attempts", column(|named| named.attempts().into()))
+        .bind("crashes", column(|named| named.crashes().into()))
+        .bind("delays", column(|named| named.delay.into()))
+        .bind("reasons", column(|named| named.reason.into()))
+}
