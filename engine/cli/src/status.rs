@@ -1,0 +1,27 @@
+//! `stormbox status`.
+
+use serde_json::json;
+use stormbox::sql::AnyStore;
+use stormbox::store::Counts;
+
+use crate::database::Database;
+use crate::output::Output;
+
+#[derive(clap::Args)]
+pub struct Status {
+    #[command(flatten)]
+    database: Database,
+}
+
+impl Status {
+    pub async fn run(self, output: Output) -> anyhow::Result<()> {
+        let report = async |store: &dyn AnyStore| {
+            let Counts { pending, parked, dead } = store.counts().await?;
+            output.result(
+                format_args!("pending  {pending}\nparked   {parked}\ndead     {dead}"),
+                json!({ "pending": pending, "parked": parked, "dead": dead }),
+            )
+        };
+        self.database.with_tables(report).await
+    }
+}
