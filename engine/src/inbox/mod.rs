@@ -34,13 +34,15 @@ pub trait Handler<C>: Send + Sync + 'static {
     async fn handle(&self, connection: &mut C, message: &Envelope) -> Result<(), Failure>;
 }
 
+type Route<C> = (Topic, Arc<dyn Handler<C>>);
+
 /// Consumes topics from a broker into handlers. Any number of instances may share one database.
 pub struct Inbox<S: Transactional> {
     store: Arc<S>,
     broker: Arc<dyn Broker>,
     clock: Arc<dyn Clock>,
     settings: Settings,
-    handlers: Vec<(Topic, Arc<dyn Handler<S::Connection>>)>,
+    handlers: Vec<Route<S::Connection>>,
 }
 
 impl<S: Transactional> Inbox<S> {

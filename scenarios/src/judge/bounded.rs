@@ -1,0 +1,73 @@
+//! `bounded`: memory, the rate of retries, repeats and finished rows.
+
+use super::facts::Facts;
+use super::{Check, Checker};
+use crate::Name;
+use crate::history::{Event, How, Time, What};
+
+pub(super) struct Bounded;
+
+impl Checker for Bounded {
+    fn observe(&mut self, facts: &Facts, event: &Event) -> Check {
+        let limits = &facts.limits;
+        match &event.what {
+            What::Peak { rows, bytes, failed_calls } => {
+                for (peak, limit, unit) in [
+                    (rows, limits.rows, "messages in memory"),
+                    (bytes, limits.bytes, "bytes of messages in memory"),
+                    (failed_calls, limits.failed_calls_per_second, "failed calls in one second"),
+                ] {
+                    if let Some(limit) = limit.filter(|limit| peak > limit) {
+                        let by = event.by.escape_debug();
+                        return Err(facts.general_breach(format!(
+                            "{by} had {peak} {unit}; the limit is {limit}"
+                        )));
+                    }
+                }
+                Ok(())
+            }
+            What::Arrived { .. } => check_repeat(facts),
+            What::Failed { consumer, how: How::Refused, .. } => {
+                check_spacing(facts, consumer.as_ref())
+            }
+            What::Leftover { rows: rows @ 1.. } => {
+                Err(facts.general_breach(format!("{rows} finished rows were never removed")))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Whether a fault that ended at `end` can still be felt.
+fn is_recent(facts: &Facts, end: Option<Time>) -> bool {
+    let afterglow = facts.limits.deliver_within.unwrap_or(Time::NEVER);
+    end.is_some_and(|end| facts.now.time <= end.plus(afterglow))
+}
+
+fn check_repeat(facts: &Facts) -> Check {
+    let Some((message, _)) = facts.delivery(None).filter(|(_, it)| it.count > 0) else {
+        return Ok(());
+    };
+    match is_recent(facts, facts.weather.last_cause_of_repeats(&facts.topics[message.topic].name)) {
+        true => Ok(()),
+        false => {
+            Err(facts.breach(message, "reached the broker again, with no fault to cause that"))
+        }
+    }
+}
+
+fn check_spacing(facts: &Facts, consumer: Option<&Name>) -> Check {
+    let Some((message, delivery)) = facts.delivery(consumer) else { return Ok(()) };
+    let (Some(last), Some(limit)) = (delivery.last_own_failure, facts.limits.retry_spacing) else {
+        return Ok(());
+    };
+    let gap = facts.now.time.since(last);
+    // A fault can lose the write that would have put the next try off.
+    if gap >= limit
+        || is_recent(facts, facts.weather.last_cause_of_delay(&facts.topics[message.topic].name))
+    {
+        return Ok(());
+    }
+    Err(facts
+        .breach(message, format!("was tried again {gap} after it failed; the least is {limit}")))
+}

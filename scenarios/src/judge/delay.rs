@@ -1,0 +1,94 @@
+//! The promises about time: `isolation` and `drains`.
+//!
+//! A message is *stuck* if it waited for longer than the limit while no fault concerned its topic,
+//! though no message of its key ever had trouble. If some other message or topic had, that breaks
+//! `isolation`, and otherwise `drains`.
+
+use std::ops::Range;
+
+use rustc_hash::FxHashSet;
+
+use super::facts::{BROKER, Delivery, Destination, Facts, Fate, Message};
+use super::{Breach, Check, Checker};
+use crate::history::Time;
+
+pub(super) struct Isolation;
+
+impl Checker for Isolation {
+    fn finish(&self, facts: &Facts) -> Check {
+        stuck(facts, true).map_or(Ok(()), Err)
+    }
+}
+
+pub(super) struct Drains;
+
+impl Checker for Drains {
+    fn finish(&self, facts: &Facts) -> Check {
+        stuck(facts, false).map_or(Ok(()), Err)?;
+        let (Some(healed), Some(limit)) = (facts.weather.healed, facts.limits.drain_within) else {
+            return Ok(());
+        };
+        for (message, destination, delivery) in facts.owed().filter(|(one, ..)| !one.discarded) {
+            if delivery.first.is_none_or(|(earliest, _)| earliest.time > healed.plus(limit)) {
+                let name = facts.name_of(message, destination);
+                let what = format!("had not reached {name} {limit} after the last fault ended");
+                return Err(facts.breach(message, what));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The first message that was stuck beside another's trouble, or else with no trouble anywhere.
+fn stuck(facts: &Facts, beside_trouble: bool) -> Option<Breach> {
+    let limit = facts.limits.deliver_within?;
+    let calms: Vec<_> =
+        facts.topics.iter().map(|topic| facts.weather.calms(&topic.name, limit)).collect();
+    let troubled_lines: FxHashSet<_> = facts
+        .owed()
+        .filter(|(.., it)| it.troubled)
+        .filter_map(|(one, to, _)| Some((one.line?, to)))
+        .collect();
+
+    facts.owed().find_map(|(message, destination, delivery)| {
+        let wait = wait(facts, message, destination, delivery)?;
+        let is_held =
+            message.line.is_some_and(|line| troubled_lines.contains(&(line, destination)));
+        if wait.end.since(wait.start) <= limit || delivery.troubled || is_held || message.discarded
+        {
+            return None;
+        }
+        // Each calm is longer than the limit, so only the first can overlap the wait too briefly.
+        let calms = &calms[message.topic];
+        let overlapping =
+            calms[calms.partition_point(|calm| calm.end <= wait.start)..].iter().take(2);
+        let mut overlaps =
+            overlapping.map(|calm| calm.start.max(wait.start)..calm.end.min(wait.end));
+        let start = overlaps.find(|overlap| overlap.end.since(overlap.start) > limit)?.start;
+        let time = start.plus(limit);
+        let weather = &facts.weather;
+        let had_trouble = weather.first_trouble.is_some_and(|first| first < time)
+            && weather.healed.is_none_or(|healed| time <= healed);
+        (had_trouble == beside_trouble).then(|| {
+            let name = facts.name_of(message, destination);
+            let what = format!(
+                "waited for {name} from {start} to {time}, with no fault on its key or topic"
+            );
+            Breach { time, ..facts.breach(message, what) }
+        })
+    })
+}
+
+/// From when it could have been delivered, to when it was.
+fn wait(
+    facts: &Facts,
+    message: &Message,
+    to: Destination,
+    delivery: &Delivery,
+) -> Option<Range<Time>> {
+    let ready = match (to, message.fate) {
+        (BROKER, Fate::Committed(point)) => point,
+        _ => message.deliveries[BROKER].first?.1,
+    };
+    Some(ready.time..delivery.first.map_or(facts.now.time, |(earliest, _)| earliest.time))
+}

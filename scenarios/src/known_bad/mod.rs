@@ -1,0 +1,122 @@
+//! Designs that are known to be wrong. The checkers must catch each one: that is their test.
+//!
+//! None touches the engine. Each is a workload, or a wrapper around a store or a broker.
+
+mod broker;
+mod store;
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::broker::FlawedBroker;
+pub(crate) use self::store::FlawedStore;
+
+/// A mistake that outboxes and inboxes have made.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::EnumMessage,
+    strum::EnumString,
+    strum::VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Design {
+    /// Commits, and then publishes.
+    DualWrite,
+    /// Publishes, and then commits.
+    PublishFirst,
+    /// Exits at a stop without finishing its batch.
+    ExitsMidBatch,
+
+    /// Enqueues on a connection of its own.
+    EnqueuesApart,
+    /// A handler enqueues on a connection of its own.
+    HandlerEnqueuesApart,
+    /// Reads only past the highest sequence that it has sent.
+    IdCursor,
+    /// Deletes all up to the highest sequence that it has sent.
+    RangeDelete,
+    /// Deletes rows as it reads them.
+    DeletesBeforeSending,
+    /// Its cleanup deletes old rows that are still pending.
+    CleansUpPending,
+    /// Deletes a message that is out of attempts.
+    DropsDeadLetters,
+    /// Writes without checking its lease.
+    NoFence,
+    /// Its leases never end.
+    EternalLease,
+    /// Orders by the time in the id.
+    OrdersByClock,
+    /// Goes on with a key whose earlier message is parked.
+    PassesParkedHead,
+    /// Leaves the followers of a parked message at the head of the queue.
+    BlockedRowsFillBatch,
+    /// Counts a takeover as a failed attempt.
+    TakeoverSpendsAttempt,
+    /// Retries a failed message at once.
+    RetriesAtOnce,
+    /// Sends a batch again when its delete meets a deadlock.
+    ResendsAfterDeadlock,
+    /// Reads the whole backlog into memory.
+    ReadsEverything,
+    /// Its inbox remembers no id.
+    NoDeduplication,
+    /// Commits a handler's effect, and then marks the message done.
+    SplitCommit,
+    /// Commits what a failed handler wrote.
+    CommitsFailedAttempt,
+    /// Never removes old ids.
+    NeverPurges,
+
+    /// Counts a message as sent once the client has buffered it.
+    AckBeforeConfirm,
+    /// Counts a send with no answer as sent.
+    TimeoutIsSuccess,
+    /// Counts a returned or nacked message as sent.
+    IgnoresReturns,
+    /// Takes one confirmation for the whole batch's.
+    OneResultPerBatch,
+    /// Sends a key's next message past a refused one.
+    PipelinesPastRefusal,
+    /// Counts an outage against each message.
+    OutageSpendsAttempts,
+    /// Counts a timeout against the message.
+    TimeoutSpendsAttempts,
+    /// Blames a whole batch for one message's refusal.
+    BlamesWholeBatch,
+    /// Stops a topic at a message that fails.
+    PoisonStopsTopic,
+    /// Stops every topic while one is unavailable.
+    OneBreakerForAll,
+    /// Keeps a connection that has failed.
+    NeverReconnects,
+    /// Tries again with no pause during an outage.
+    NoBackoff,
+    /// Leaves the headers behind.
+    DropsHeaders,
+    /// Carries the payload as text.
+    PayloadAsText,
+    /// Acknowledges a message as it receives it.
+    AutoAcknowledge,
+    /// Takes a received batch in any order.
+    UnorderedIntake,
+}
+
+impl Design {
+    /// The ledger service publishes by itself.
+    pub fn has_no_outbox(self) -> bool {
+        matches!(self, Self::DualWrite | Self::PublishFirst)
+    }
+
+    /// The mistake, in a sentence.
+    pub fn about(self) -> &'static str {
+        strum::EnumMessage::get_documentation(&self).unwrap_or_default()
+    }
+}
