@@ -3,6 +3,7 @@
 #![warn(missing_docs)]
 
 pub mod broker;
+pub mod store;
 
 use futures_util::future::BoxFuture;
 

@@ -1,0 +1,128 @@
+//! A fresh set of tables for one test, and plain SQL access to them.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use libtest_mimic::Trial;
+use stormbox::sql::sqlx::{self, AssertSqlSafe, Connection, Executor};
+use stormbox::sql::{Dialect, Options, SqlStore};
+use stormbox::{Clock, TokioClock};
+use stormbox_conformance::store::Capabilities;
+use tempfile::TempDir;
+
+/// Only a failing test runs this long.
+const GIVE_UP: Duration = Duration::from_secs(120);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Family {
+    Postgres,
+    MySql,
+    Sqlite,
+}
+
+pub trait Database: Dialect {
+    const FAMILY: Family;
+    const CAPABILITIES: Capabilities = {
+        let is_server = !matches!(Self::FAMILY, Family::Sqlite);
+        Capabilities { concurrent_writers: is_server, ends_idle_transactions: is_server }
+    };
+
+    fn script(on: &mut Self::Connection, sql: String) -> BoxFuture<'_, sqlx::Result<()>>;
+    fn number(on: &mut Self::Connection, sql: String) -> BoxFuture<'_, sqlx::Result<i64>>;
+}
+
+macro_rules! database {
+    ($name:ident) => {
+        impl Database for sqlx::$name {
+            const FAMILY: Family = Family::$name;
+
+            fn script(on: &mut Self::Connection, sql: String) -> BoxFuture<'_, sqlx::Result<()>> {
+                on.execute(sqlx::raw_sql(AssertSqlSafe(sql))).map(|done| done.map(drop)).boxed()
+            }
+
+            fn number(on: &mut Self::Connection, sql: String) -> BoxFuture<'_, sqlx::Result<i64>> {
+                sqlx::query_scalar(AssertSqlSafe(sql)).fetch_one(on).boxed()
+            }
+        }
+    };
+}
+
+database!(Sqlite);
+#[cfg(feature = "sql-servers")]
+database!(Postgres);
+#[cfg(feature = "sql-servers")]
+database!(MySql);
+
+pub struct Site<DB: Database> {
+    pub url: String,
+    pub options: Options,
+    pub store: SqlStore<DB>,
+    pub clock: Arc<dyn Clock>,
+    folder: TempDir,
+}
+
+/// A test on migrated tables, which are dropped after it however it ends.
+pub fn trial<DB: Database>(
+    name: &str,
+    test: impl AsyncFnOnce(&Site<DB>) + Send + 'static,
+) -> Trial {
+    on_runtime(format!("{}::{name}", DB::URL_SCHEMES[0]), async move || {
+        let site = Site::new();
+        site.store.migrate().await.expect("migrate");
+        let outcome =
+            AssertUnwindSafe(site.clock.timeout(GIVE_UP, test(&site))).catch_unwind().await;
+        if let Some(schema) = &site.options.schema {
+            let cascade = if DB::FAMILY == Family::Postgres { "CASCADE" } else { "" };
+            site.run(&format!("DROP SCHEMA IF EXISTS {schema} {cascade}")).await;
+        }
+        site.store.close().await;
+        outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic)).expect("it never ended");
+    })
+}
+
+pub fn on_runtime(name: String, test: impl AsyncFnOnce() + Send + 'static) -> Trial {
+    Trial::test(name, move || {
+        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(test());
+        Ok(())
+    })
+}
+
+impl<DB: Database> Site<DB> {
+    fn new() -> Self {
+        let (folder, clock) = (TempDir::new().expect("a folder"), TokioClock::shared());
+        let schema = Some(format!("stormbox_test_{:016x}", clock.random()));
+        let from = |variable| std::env::var(variable).unwrap_or_else(|_| panic!("set {variable}"));
+        let (url, schema) = match DB::FAMILY {
+            Family::Postgres => (from("STORMBOX_POSTGRES_URL"), schema),
+            Family::MySql => (from("STORMBOX_MYSQL_URL"), schema),
+            Family::Sqlite => (format!("sqlite://{}/test.db", folder.path().display()), None),
+        };
+        let options = Options { schema, ..Options::default() };
+        let store = SqlStore::open(&url, &options).expect("open");
+        Self { url, options, store, clock, folder }
+    }
+
+    /// A connection such as an application has, on which the site's tables need no schema.
+    pub async fn connect(&self) -> DB::Connection {
+        let mut connection = DB::Connection::connect(&self.url).await.expect("connect");
+        if let Some(schema) = &self.options.schema {
+            let enter = if DB::FAMILY == Family::Postgres { "SET search_path =" } else { "USE" };
+            DB::script(&mut connection, format!("{enter} {schema}"))
+                .await
+                .expect("enter the schema");
+        }
+        connection
+    }
+
+    pub async fn try_run(&self, sql: &str) -> sqlx::Result<()> {
+        let mut connection = self.connect().await;
+        DB::script(&mut connection, sql.into()).await.and(connection.close().await)
+    }
+
+    pub async fn run(&self, sql: &str) {
+        self.try_run(sql).await.unwrap_or_else(|error| panic!("{error}: {sql:.200}"));
+    }
+}
