@@ -143,7 +143,8 @@ fn read_to_end(consumer: &BaseConsumer, topic: &str) -> Result<Vec<Record>> {
     Ok(records)
 }
 
-fn record(message: &BorrowedMessage<'_>) -> Record {
+/// What an ordinary consumer makes of `message`.
+pub fn record(message: &BorrowedMessage<'_>) -> Record {
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
     let mut record = Record {
         key: message.key().map(text),

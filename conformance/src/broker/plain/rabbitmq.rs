@@ -119,7 +119,8 @@ impl PlainClient for PlainRabbitMq {
     }
 }
 
-fn record(delivery: Delivery) -> Record {
+/// What an ordinary consumer makes of `delivery`.
+pub fn record(delivery: Delivery) -> Record {
     let Delivery { properties, routing_key, data, .. } = delivery;
     let mut record = Record {
         id: properties.message_id().as_ref().map(ToString::to_string),
