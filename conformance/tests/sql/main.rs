@@ -1,6 +1,27 @@
 //! The SQL stores. SQLite needs no server. With the feature `sql-servers` the same tests also run
 //! on the servers in STORMBOX_POSTGRES_URL and STORMBOX_MYSQL_URL, each in a schema of its own.
+//! Those named `own_server` start theirs from the programs that `ci/install-servers` installs.
 
+/// One trial on `DB` for each of these functions.
+macro_rules! trials {
+    ($($name:ident),* $(,)?) => {
+        vec![$(crate::site::trial::<DB>(
+            &format!("{}::{}", module_path!().trim_start_matches("sql::"), stringify!($name)),
+            async |site| $name(site).await,
+        )),*]
+    };
+}
+
+mod contention;
+mod handlers;
+mod interruption;
+mod memory_broker;
+mod migrations;
+#[cfg(feature = "sql-servers")]
+mod own_server;
+mod plain_sql;
+#[cfg(feature = "sql-servers")]
+mod postgres;
 mod site;
 
 use std::process::ExitCode;
@@ -18,16 +39,26 @@ fn trials<DB: Database>() -> Vec<Trial> {
                 .await;
         })
     });
-    suite.collect()
+    suite
+        .chain(contention::trials::<DB>())
+        .chain(handlers::trials::<DB>())
+        .chain(interruption::trials::<DB>())
+        .chain(migrations::trials::<DB>())
+        .chain(plain_sql::trials::<DB>())
+        .collect()
 }
 
 fn main() -> ExitCode {
-    #[allow(unused_mut)]
-    let mut all = trials::<sqlx::Sqlite>();
-    #[cfg(feature = "sql-servers")]
-    {
-        all.extend(trials::<sqlx::Postgres>());
-        all.extend(trials::<sqlx::MySql>());
-    }
-    libtest_mimic::run(&Arguments::from_args(), all).exit_code()
+    let all = [
+        trials::<sqlx::Sqlite>(),
+        #[cfg(feature = "sql-servers")]
+        trials::<sqlx::Postgres>(),
+        #[cfg(feature = "sql-servers")]
+        postgres::trials(),
+        #[cfg(feature = "sql-servers")]
+        trials::<sqlx::MySql>(),
+        #[cfg(feature = "sql-servers")]
+        own_server::trials(),
+    ];
+    libtest_mimic::run(&Arguments::from_args(), all.into_iter().flatten().collect()).exit_code()
 }

@@ -9,12 +9,17 @@ use futures_util::future::BoxFuture;
 use libtest_mimic::Trial;
 use stormbox::sql::sqlx::{self, AssertSqlSafe, Connection, Executor};
 use stormbox::sql::{Dialect, Options, SqlStore};
-use stormbox::{Clock, TokioClock};
+use stormbox::store::{
+    DeadLetters, LANES, Lease, Limit, RelayId, Row, Store, Topic, Transactional,
+};
+use stormbox::{Clock, Envelope, TokioClock};
 use stormbox_conformance::store::Capabilities;
 use tempfile::TempDir;
 
 /// Only a failing test runs this long.
 const GIVE_UP: Duration = Duration::from_secs(120);
+pub const LONG: Duration = Duration::from_secs(3600);
+pub const ROOMY: Limit = Limit { rows: 100_000, bytes: 1 << 28 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Family {
@@ -61,7 +66,7 @@ pub struct Site<DB: Database> {
     pub options: Options,
     pub store: SqlStore<DB>,
     pub clock: Arc<dyn Clock>,
-    folder: TempDir,
+    _folder: TempDir,
 }
 
 /// A test on migrated tables, which are dropped after it however it ends.
@@ -102,7 +107,7 @@ impl<DB: Database> Site<DB> {
         };
         let options = Options { schema, ..Options::default() };
         let store = SqlStore::open(&url, &options).expect("open");
-        Self { url, options, store, clock, folder }
+        Self { url, options, store, clock, _folder: folder }
     }
 
     /// A connection such as an application has, on which the site's tables need no schema.
@@ -124,5 +129,74 @@ impl<DB: Database> Site<DB> {
 
     pub async fn run(&self, sql: &str) {
         self.try_run(sql).await.unwrap_or_else(|error| panic!("{error}: {sql:.200}"));
+    }
+
+    pub async fn number(&self, sql: &str) -> i64 {
+        let mut connection = self.connect().await;
+        let number = DB::number(&mut connection, sql.into()).await.expect(sql);
+        connection.close().await.expect("close");
+        number
+    }
+
+    /// Another store in the same schema.
+    pub fn store_with(&self, change: impl FnOnce(&mut Options)) -> SqlStore<DB> {
+        let mut options = self.options.clone();
+        change(&mut options);
+        SqlStore::open(&self.url, &options).expect("open")
+    }
+
+    /// The name of one of the site's tables on a handler's connection.
+    pub fn table(&self, name: &str) -> String {
+        self.options.schema.as_ref().map_or(name.into(), |schema| format!("{schema}.{name}"))
+    }
+
+    /// A message to `orders`, with the key `a`.
+    pub fn message(&self, payload: impl ToString) -> Envelope {
+        Envelope::new("orders", payload.to_string()).with_key("a").with_id(self.clock.new_id())
+    }
+
+    pub async fn enqueue(&self, messages: &[Envelope]) {
+        let mut transaction = self.store.begin(LONG).await.expect("begin");
+        self.store.enqueue(transaction.connection(), messages).await.expect("enqueue");
+        transaction.commit().await.expect("commit");
+    }
+
+    /// All the outbox rows of `orders`, by sequence.
+    pub async fn pending(&self) -> Vec<Row> {
+        self.store.read_pending(&orders(), &Vec::from_iter(0..LANES), ROOMY).await.expect("read")
+    }
+
+    /// Enqueues `count` messages of one key, and leases their lane.
+    pub async fn line(&self, count: usize) -> (Lease, Vec<Row>) {
+        self.enqueue(&Vec::from_iter((0..count).map(|number| self.message(number)))).await;
+        let rows = self.pending().await;
+        (self.claim(Lease { lane: rows[0].lane, epoch: 0 }).await.expect("a free lane"), rows)
+    }
+
+    /// Claims a lane of `orders` for a relay with no heartbeat, from which any other can take it.
+    pub async fn claim(&self, seen: Lease) -> Option<Lease> {
+        let won = self.store.claim(RelayId(self.clock.new_id()), &orders(), &[seen]).await;
+        won.expect("claim").first().map(|claimed| claimed.lease)
+    }
+
+    /// Pending, parked and dead.
+    pub async fn counts(&self) -> (u64, u64, u64) {
+        let counts = self.store.counts().await.expect("counts");
+        (counts.pending, counts.parked, counts.dead)
+    }
+}
+
+pub fn orders() -> Topic {
+    Topic::outgoing("orders")
+}
+
+pub fn payloads(rows: &[Row]) -> Vec<String> {
+    rows.iter().map(|row| String::from_utf8_lossy(&row.message.payload).into()).collect()
+}
+
+/// Waits for `condition`, for as long as the trial lasts.
+pub async fn until(mut condition: impl AsyncFnMut() -> bool) {
+    while !condition().await {
+        tokio::time::sleep(Duration::from_millis(10)).await;
     }
 }

@@ -1,0 +1,126 @@
+//! What only PostgreSQL has: COPY, cached plans, and deleted rows that an old snapshot keeps.
+//!
+//! Cost is counted in rows that the server visits, which is the same on any machine.
+
+use libtest_mimic::Trial;
+use stormbox::sql::sqlx::{Connection, Postgres};
+use stormbox::store::{Confirmed, Fence, Lease, Limit, RelayId, Row, Store, Transactional};
+
+use crate::site::{Database, ROOMY, Site, orders, payloads, until};
+
+type DB = Postgres;
+
+const BACKLOG: i64 = 50_000;
+
+pub fn trials() -> Vec<Trial> {
+    trials![
+        copy_keeps_the_written_order,
+        plans_made_on_an_empty_table_suit_a_full_one,
+        old_snapshot_costs_one_pass_over_the_deleted_rows_until_it_ends,
+        handlers_connection_keeps_no_setting,
+    ]
+}
+
+async fn copy_keeps_the_written_order(site: &Site<DB>) {
+    let numbers: Vec<_> = (0..3000).rev().map(|number| number.to_string()).collect();
+    let lines =
+        numbers.iter().map(|number| format!("orders\tkey {}\t\\N\t{number}\n", number.len()));
+    let mut connection = site.connect().await;
+    let copy = connection
+        .copy_in_raw("COPY stormbox_outbox (topic, message_key, kind, payload) FROM STDIN");
+    let mut copy = copy.await.expect("copy");
+    copy.send(lines.collect::<String>().as_bytes()).await.expect("send");
+    copy.finish().await.expect("finish");
+    assert_eq!(payloads(&site.pending().await), numbers);
+}
+
+/// Adds to the lane of the key `a`, with no vacuum to change the counts.
+async fn add_backlog(site: &Site<DB>) {
+    site.run(&format!(
+        "INSERT INTO stormbox_outbox (topic, message_key, payload)
+        SELECT 'orders', 'a', 'backlog' FROM generate_series(1, {BACKLOG})"
+    ))
+    .await;
+}
+
+/// Polls, reads and removes once, as a relay would, and returns what it read.
+async fn relay_once(site: &Site<DB>, lease: Lease, rows: usize) -> Vec<Row> {
+    let (store, topic) = (&site.store, orders());
+    store.survey(RelayId(site.clock.new_id()), &[None]).await.expect("survey");
+    let limit = Limit { rows, ..ROOMY };
+    store.read_pending(&topic, &[lease.lane, lease.lane ^ 1], limit).await.expect("read");
+    let rows = store.read_pending(&topic, &[lease.lane], limit).await.expect("read");
+    let confirmed = [Confirmed { lease, rows: rows.iter().map(Row::id).collect() }];
+    assert_eq!(store.remove_if_leased(&topic, &confirmed).await.expect("remove"), [Fence::Held]);
+    rows
+}
+
+/// How many outbox rows the server has visited. A connection reports its share as it ends, so the
+/// count is complete once it includes all `deleted` rows.
+async fn visited(site: &Site<DB>, deleted: i64) -> i64 {
+    site.store.close().await;
+    let of_outbox = "WHERE relid = 'stormbox_outbox'::regclass";
+    let tables = |column| format!("SELECT {column} FROM pg_stat_user_tables {of_outbox}");
+    until(async || site.number(&tables("n_tup_del")).await == deleted).await;
+    let indexes = format!("SELECT idx_tup_read FROM pg_stat_user_indexes {of_outbox}");
+    site.number(&tables("seq_tup_read")).await + site.number(&indexes).await
+}
+
+async fn plans_made_on_an_empty_table_suit_a_full_one(site: &Site<DB>) {
+    // No later statistics come to the rescue.
+    site.run("ALTER TABLE stormbox_outbox SET (autovacuum_enabled = off)").await;
+    let (lease, _) = site.line(10).await;
+    site.run("ANALYZE stormbox_outbox").await;
+    for _ in 0..10 {
+        assert_eq!(relay_once(site, lease, 1).await.len(), 1);
+    }
+    add_backlog(site).await;
+    assert_eq!(relay_once(site, lease, 100).await.len(), 100);
+    let visited = visited(site, 110).await;
+    assert!((300..1000).contains(&visited), "{visited} rows were visited");
+}
+
+async fn old_snapshot_costs_one_pass_over_the_deleted_rows_until_it_ends(site: &Site<DB>) {
+    site.run("ALTER TABLE stormbox_outbox SET (autovacuum_enabled = off)").await;
+    let (mut old, mut late) = (site.connect().await, site.connect().await);
+    let snapshot = "BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1";
+    DB::script(&mut old, snapshot.into()).await.expect("snapshot");
+    let mut late = late.begin().await.expect("begin");
+    site.store.enqueue(&mut late, &[site.message("late")]).await.expect("enqueue");
+    let (lease, _) = site.line(1).await;
+    add_backlog(site).await;
+    while !relay_once(site, lease, 10_000).await.is_empty() {}
+
+    let mut deleted = BACKLOG + 1;
+    let mut cost_of_one = async |expected: &str| {
+        let before = visited(site, deleted).await;
+        site.enqueue(&[site.message("one")]).await;
+        let rows = relay_once(site, lease, 100).await;
+        assert_eq!(payloads(&rows).join(" "), expected);
+        deleted += rows.len() as i64;
+        visited(site, deleted).await - before
+    };
+    // Two passes for the poll, and one for each read.
+    let cost = cost_of_one("one").await;
+    assert!((BACKLOG..=4 * BACKLOG + 100).contains(&cost), "{cost} rows were visited");
+
+    // It drew its sequence before all those rows, and no shortcut past them may miss it.
+    late.commit().await.expect("commit");
+    cost_of_one("late one").await;
+    old.close().await.expect("close");
+    // Other tests' snapshots may keep the rows a little longer.
+    until(async || cost_of_one("one").await < 100).await;
+}
+
+/// A pooler in transaction mode would lose it, or pass it on to a stranger.
+async fn handlers_connection_keeps_no_setting(site: &Site<DB>) {
+    let (lease, rows) = site.line(1).await;
+    let transaction = site.store.begin(crate::site::LONG).await.expect("begin");
+    let _ = transaction.commit_if_leased(&orders(), lease, rows[0].id()).await.expect("commit");
+    let mut transaction = site.store.begin(crate::site::LONG).await.expect("begin");
+    DB::script(transaction.connection(), "COMMIT".into()).await.expect("commit");
+    // PgBouncer sets these itself, and follows them from session to session.
+    let settings = "SELECT count(*) FROM pg_settings WHERE source = 'session'
+        AND name NOT IN ('application_name', 'client_encoding', 'DateStyle', 'TimeZone')";
+    assert_eq!(DB::number(transaction.connection(), settings.into()).await.expect("count"), 0);
+}
