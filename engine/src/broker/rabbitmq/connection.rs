@@ -39,7 +39,10 @@ pub(super) async fn call<T>(
 }
 
 pub(super) fn outage(error: lapin::Error) -> Failure {
-    Failure::unavailable(format_args!("RabbitMQ: {error}"))
+    match channel_error(&error) {
+        Some((_, text)) => Failure::unavailable(format_args!("RabbitMQ: {text}")),
+        None => Failure::unavailable(format_args!("RabbitMQ: {error}")),
+    }
 }
 
 /// Why the server closed one channel, and what it said, if that is what happened.
