@@ -1,1 +1,0 @@
-//! Runs Stormbox's failure scenarios on real databases and brokers.
