@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use stormbox::store::{
-    Change, Claimed, Confirmed, Fence, Lease, Member, Owner, RelayId, RowId, Topic,
+    Change, Claimed, Confirmed, Fence, LANES, Lease, Member, Owner, RelayId, RowId, Topic,
 };
 
 use super::support::{BRIEF, LONG, billing, dead, labels, orders, retry, waiting};
@@ -123,6 +123,23 @@ pub async fn remove_deletes_exactly_the_named_rows(fixture: Fixture<impl Subject
     fixture.enqueue(std::slice::from_ref(&b.message)).await;
     assert_eq!(fixture.remove(lease, &[b]).await, Fence::Held);
     assert_eq!(labels(&fixture.pending(&orders()).await), ["d", "b"]);
+}
+
+pub async fn one_remove_serves_many_lanes(fixture: Fixture<impl Subject>) {
+    fixture.enqueue(&Vec::from_iter((0..200).map(|number| fixture.message(number)))).await;
+    let rows = fixture.pending(&orders()).await;
+    let (sent, unsent) = rows.split_at(100);
+    let mut confirmed = Vec::new();
+    for lane in 0..LANES {
+        let strangers = unsent.iter().map(|row| (row, sent[0].message.id));
+        let named = sent.iter().map(|row| (row, row.message.id)).chain(strangers);
+        let of_lane = named.filter(|(row, _)| row.lane == lane);
+        let rows = of_lane.map(|(row, message)| RowId { message, ..row.id() }).collect();
+        confirmed.push(Confirmed { lease: fixture.lease(&orders(), lane).await, rows });
+    }
+    let fences = fixture.store.remove_if_leased(&orders(), &confirmed).await.expect("remove");
+    assert_eq!(fences, [Fence::Held; LANES as usize]);
+    assert_eq!(fixture.pending(&orders()).await, unsent);
 }
 
 pub async fn lost_lease_changes_nothing(fixture: Fixture<impl Subject>) {

@@ -70,6 +70,7 @@ pub fn cases<S: Subject>(capabilities: Capabilities) -> Vec<Case<Fixture<S>>> {
         leasing::expired_owner_is_taken_over,
         leasing::release_and_leave_free_lanes_at_a_new_epoch,
         leasing::remove_deletes_exactly_the_named_rows,
+        leasing::one_remove_serves_many_lanes,
         leasing::lost_lease_changes_nothing,
         parking::parked_row_keeps_its_place_and_its_bytes,
         parking::retry_is_due_after_its_delay,

@@ -128,11 +128,11 @@ fn call<'a, DB: Database>(
 }
 
 async fn frozen_write_delays_a_takeover_by_less_than_the_lease<DB: Database>(site: &Site<DB>) {
-    let (mut lease, rows) = site.line(100).await;
+    const WAITS_MAX: usize = 6;
+    let (mut lease, _) = site.line(1).await;
     let (frozen, topic, lease_time) = (site.store_with(|_| ()), orders(), Duration::from_secs(3));
     let member = Member { relay: RelayId(site.clock.new_id()), topics: vec![] };
     frozen.heartbeat(&member, lease_time).await.expect("heartbeat");
-    let mut rows = rows.iter();
     for in_handler in [false, true] {
         let write = async |lease, row: &Row| match in_handler {
             true => {
@@ -148,13 +148,18 @@ async fn frozen_write_delays_a_takeover_by_less_than_the_lease<DB: Database>(sit
             }
         };
         let mut was_ended_by_the_server = false;
-        for waits in 1.. {
-            // So that the waits are for statements, and not for a connection.
-            assert!(write(lease, rows.next().unwrap()).await.expect("a write"));
-            let row = rows.next().unwrap();
-            let mut write = write(lease, row).boxed_local();
-            if run_up_to(waits, &mut write).await.is_some() {
+        // A quick reply makes no wait, so one pass may miss the moment when it holds the lane.
+        for (tries, waits) in (1..=WAITS_MAX).cycle().enumerate() {
+            if tries >= WAITS_MAX && was_ended_by_the_server {
                 break;
+            }
+            site.enqueue(&[site.message(""), site.message("")]).await;
+            let rows = site.pending().await;
+            // So that the waits are for statements, and not for a connection.
+            assert!(write(lease, &rows[0]).await.expect("a write"));
+            let mut write = write(lease, &rows[1]).boxed_local();
+            if run_up_to(waits, &mut write).await.is_some() {
+                continue;
             }
             let start = site.clock.now();
             lease = loop {
@@ -168,7 +173,6 @@ async fn frozen_write_delays_a_takeover_by_less_than_the_lease<DB: Database>(sit
             was_ended_by_the_server |= write.await.is_err();
             assert_eq!(site.pending().await, at_takeover, "it wrote after the takeover");
         }
-        assert!(was_ended_by_the_server, "it was never frozen while it held the lane");
     }
 }
 

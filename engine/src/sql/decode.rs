@@ -20,8 +20,8 @@ const MESSAGE: &str = "r.lane, r.sequence, r.id, r.message_key, r.kind, r.header
 
 /// Probing the parked table costs a digest for each row, so it is skipped if the topic has none.
 const HELD: &str = "CASE
-    WHEN (SELECT 1 FROM {parked} r {by_due} WHERE {of_topic} AND r.due_at IS NOT NULL
-        ORDER BY r.lane, r.due_at LIMIT 1) IS NULL THEN 0
+    WHEN (SELECT 1 FROM {parked} r {by_due} WHERE {of_topic} AND {is_not_waiting}
+        {in_due_order} LIMIT 1) IS NULL THEN 0
     WHEN ({first_of_line} {line} {in_line_order}) IS NULL THEN 0 ELSE 1 END";
 
 /// The place of the first column that a query adds to those of a parked row.

@@ -14,7 +14,7 @@ use crate::store::{Counts, DeadLetter, DeadLetters, Row, Selection, Table, Verdi
 impl<DB: Dialect> DeadLetters for SqlStore<DB> {
     async fn counts(&self) -> Result<Counts> {
         let count = sql("SELECT (SELECT count(*) FROM {outbox}), count(*),
-            count(CASE WHEN due_at = {never} THEN 1 END) FROM {parked}");
+            count(CASE WHEN {is_dead} THEN 1 END) FROM {parked} r");
         let records = self.query(Purpose::Inspect, count).await?;
         let Some(record) = records.first() else { return Ok(Counts::default()) };
         let (pending, all_parked, dead) = (record.int(0)?, record.int::<u64>(1)?, record.int(2)?);
@@ -60,11 +60,11 @@ impl<DB: Dialect> DeadLetters for SqlStore<DB> {
 /// The statements that together cover the selection, each with its own `{is_selected}`.
 fn selecting<'a>(template: &'static str, selection: &Selection) -> Vec<Statement<'a>> {
     match selection {
-        Selection::All => vec![sql(template).piece("is_selected", "r.due_at = {never}")],
+        Selection::All => vec![sql(template).piece("is_selected", "{is_dead}")],
         Selection::Ids(ids) => {
             let among = |ids: &[_]| {
                 sql(template)
-                    .piece("is_selected", "r.due_at = {never} AND r.id IN (:ids)")
+                    .piece("is_selected", "{is_dead} AND r.id IN (:ids)")
                     .bind("ids", Value::list(ids.iter().copied()))
             };
             let ids = Vec::from_iter(BTreeSet::from_iter(ids.iter().copied()));

@@ -88,11 +88,9 @@ pub async fn due<DB: Dialect>(
 
     let mut rows = Vec::with_capacity(chosen.len());
     for some in chosen.chunks(LIST_MAX) {
-        let fetch = sql("SELECT {columns} FROM {parked} r {by_primary}
-            WHERE {of_topic} AND r.lane = :lane AND r.sequence IN (:sequences)")
-        .of(topic)
-        .bind("lane", lane)
-        .bind("sequences", Value::list(some.iter().map(|candidate| candidate.sequence)));
+        let fetch = sql("SELECT {columns} FROM {parked} r {by_primary} WHERE {is_among_parked}")
+            .bind("lane", lane)
+            .bind("sequences", Value::list(some.iter().map(|candidate| candidate.sequence)));
         let records = session.fetch(with_columns(fetch, Table::Parked)).await?;
         rows.extend(decode(records, topic, Table::Parked)?);
     }

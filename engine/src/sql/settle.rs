@@ -140,7 +140,7 @@ pub async fn apply<DB: Dialect>(
     let leaving = in_order([moved, to_delete].concat(), Table::Outbox);
     let deleted = delete(session, topic, Table::Outbox, &leaving).await?
         + delete(session, topic, Table::Parked, &ended).await?;
-    make_heads_due(session, topic, lane, &lines).await?;
+    make_heads_due(session, lane, &lines).await?;
     Ok(deleted)
 }
 
@@ -172,7 +172,6 @@ async fn lines<DB: Dialect>(
 
 async fn make_heads_due<DB: Dialect>(
     session: &mut Session<DB>,
-    topic: &Topic,
     lane: u8,
     lines: &BTreeSet<String>,
 ) -> Result<()> {
@@ -183,8 +182,8 @@ async fn make_heads_due<DB: Dialect>(
         let heads = heads.collect::<Result<Vec<_>>>()?;
         if !heads.is_empty() {
             let update = sql("UPDATE {parked} AS r {by_primary} SET due_at = {now}
-                WHERE {of_topic} AND r.lane = :lane AND r.sequence IN (:heads) AND r.due_at IS NULL");
-            let update = update.of(topic).bind("lane", lane).bind("heads", Value::list(heads));
+                WHERE {is_among_parked} AND r.due_at IS NULL");
+            let update = update.bind("lane", lane).bind("sequences", Value::list(heads));
             session.execute(update).await?;
         }
     }
@@ -206,11 +205,11 @@ fn naming<'a, DB: Dialect>(
     table: Table,
     rows: &[Named<'a>],
 ) -> Statement<'a> {
-    let table = match table {
+    let name = match table {
         Table::Outbox => "{outbox}",
         Table::Parked => "{parked}",
     };
-    let statement = sql(template).of(topic).piece("table", table);
+    let mut statement = sql(template).of(topic).piece("table", name);
     if !DB::HAS_ARRAYS {
         let tuple = |named: &Named| {
             let Named { lane, row, delay, reason, .. } = *named;
@@ -220,9 +219,12 @@ fn naming<'a, DB: Dialect>(
         let tuples = serde_json::Value::from_iter(rows.iter().map(tuple));
         return statement.bind("named", Value::Json(tuples.to_string()));
     }
+    // One lane's outbox rows come from one read, so they lie close together in the index.
+    if table == Table::Outbox && rows.windows(2).all(|pair| pair[0].lane == pair[1].lane) {
+        statement = statement.piece("is_named", "{is_named_in_range}");
+    }
     let column = |value: fn(&Named<'a>) -> Value<'a>| Value::list(rows.iter().map(value));
     statement
-        .bind("distinct_lanes", Value::list(BTreeSet::from_iter(rows.iter().map(|row| row.lane))))
         .bind("lanes", column(|named| named.lane.into()))
         .bind("sequences", column(|named| named.row.sequence.into()))
         .bind("ids", column(|named| named.row.message.into()))

@@ -24,6 +24,11 @@ const COMMON: &[(&str, &str)] = &[
     ("of_topic", "r.consumer = :consumer AND r.topic = :topic"),
     // A parked row's `due_at` is NULL while it waits behind another, and this while it is dead.
     ("never", "9223372036854775807"),
+    ("is_dead", "r.due_at = {never}"),
+    ("is_not_waiting", "r.due_at IS NOT NULL"),
+    ("may_be_due", "r.due_at IS NOT NULL"),
+    ("in_due_order", "ORDER BY r.lane, r.due_at"),
+    ("is_among_parked", "r.lane = :lane AND r.sequence IN (:sequences)"),
     // At most `Envelope::size`, which leaves out the headers' quotes and escapes.
     (
         "size",
@@ -32,7 +37,11 @@ const COMMON: &[(&str, &str)] = &[
     ),
     ("first_of_line", "SELECT h.sequence FROM {parked} h {by_line} WHERE h.line ="),
     ("in_line_order", "ORDER BY h.line, h.sequence LIMIT 1"),
-    ("is_due_head", "r.due_at <= {now} AND r.sequence = ({first_of_line} r.line {in_line_order})"),
+    (
+        "is_due_head",
+        "{may_be_due} AND r.due_at <= {now}
+            AND r.sequence = ({first_of_line} r.line {in_line_order})",
+    ),
     ("or_keep", "ON CONFLICT DO NOTHING"),
     ("or_update_relay", "ON CONFLICT (id) DO UPDATE SET"),
     ("delete_r", "DELETE"),

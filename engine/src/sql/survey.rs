@@ -21,7 +21,7 @@ const SURVEY: &str = "
         UNION ALL
         SELECT w.consumer, w.topic, w.lane, 1 FROM ({with_parked_rows}) w
         WHERE (SELECT 1 FROM {parked} r {by_due} WHERE {of_lane} AND {is_due_head}
-            ORDER BY r.due_at LIMIT 1) = 1
+            {in_due_order} LIMIT 1) = 1
     ) w";
 
 pub async fn survey<DB: Dialect>(
@@ -33,7 +33,7 @@ pub async fn survey<DB: Dialect>(
         return Ok(Vec::new());
     }
     let names: Vec<_> = consumers.iter().map(|name| name.as_deref().unwrap_or_default()).collect();
-    let with_parked_rows = DB::occupied_lanes("{parked} r {by_due}", "r.due_at IS NOT NULL");
+    let with_parked_rows = DB::occupied_lanes("{parked} r {by_due}", "{may_be_due}");
     let survey = sql(SURVEY)
         .piece("of_lane", "r.consumer = w.consumer AND r.topic = w.topic AND r.lane = w.lane")
         .piece("with_outbox_rows", DB::occupied_lanes("{outbox} r {by_lane}", "TRUE"))

@@ -10,8 +10,10 @@
 //! | `own_line` | The same for a row with no key, which stands in a line of its own. |
 //! | `each` | The bound `:list`, as a table `j` with the column `value`. |
 //! | `named`, `is_named` | The source and the condition that find the given rows of `{table}`. |
+//! | `is_named_in_range` | With arrays, a quicker `is_named` for neighbouring rows of one lane. |
 //! | `new_attempts`, `new_crashes`, `new_delay`, `new_reason` | The values given for such a row. |
 //! | `delete_named`, `update_named` | Statements on those rows; the second sets `{changes}`. |
+//! | `then_join` | A join that keeps the written order, unless [`Syntax::pending`] is replaced. |
 //! | `commit`, `rollback` | What ends a transaction, and undoes what its start has set. |
 //! | `end_handler` | Fails unless a handler's transaction is the one that was begun. |
 //! | `begin_migration` | Opens a transaction, and waits for any other migration. |

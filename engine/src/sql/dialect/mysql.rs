@@ -21,6 +21,11 @@ impl Syntax for MySql {
         ("own_line", "CAST(r.sequence AS BINARY)"),
         // Stored, since a length can only be had by reading the value.
         ("size", "r.size"),
+        ("is_dead", "r.state = 2"),
+        ("is_not_waiting", "r.state IN (0, 2)"),
+        ("may_be_due", "r.state = 0"),
+        // The index gives this order, but asking for it in a subquery makes the server sort.
+        ("in_due_order", ""),
         ("each", "JSON_TABLE(:list, '$[*]' COLUMNS (value VARBINARY(512) PATH '$')) j"),
         // One lookup of the primary key for each row. A scan, which `IN` becomes on a small table,
         // would wait for the locks of producers' open transactions.
@@ -95,9 +100,10 @@ impl Syntax for MySql {
     bind_scalars!();
 
     /// The server skips through the index by itself. The caller drops other consumers' lanes.
-    fn occupied_lanes(source: &str, _: &str) -> String {
+    fn occupied_lanes(source: &str, condition: &str) -> String {
         format!(
-            "SELECT r.consumer, r.topic, r.lane FROM {source} GROUP BY r.consumer, r.topic, r.lane"
+            "SELECT r.consumer, r.topic, r.lane FROM {source} WHERE {condition}
+            GROUP BY r.consumer, r.topic, r.lane"
         )
     }
 }

@@ -32,15 +32,29 @@ impl Syntax for Postgres {
         ),
         ("own_line", "r.sequence::text"),
         ("each", "unnest(:list) AS j (value)"),
-        // No join, which could be planned either way round: the arrays are sorted by sequence,
-        // and a binary search finds each row's place in them.
-        ("place", "[width_bucket(r.sequence, :sequences)]"),
+        // One lookup for each row. A join could be planned either way round, and before version 17
+        // `sequence = ANY(..)` may be tested against every row of the lane.
         ("named", "{table} r"),
         (
             "is_named",
-            "{of_topic} AND r.lane IN (:distinct_lanes) AND r.sequence IN (:sequences)
-                AND r.lane = (:lanes){place} AND r.id = (:ids){place}",
+            "r.ctid = ANY(ARRAY(SELECT (SELECT r.ctid FROM {table} r WHERE {of_topic}
+                    AND r.lane = j.lane AND r.sequence = j.sequence AND r.id = j.id)
+                FROM unnest(:lanes, :sequences, :ids) AS j (lane, sequence, id)))",
         ),
+        (
+            "is_named_in_range",
+            "{of_topic} AND r.lane = (:lanes)[1]
+                AND r.sequence BETWEEN (:sequences)[1] AND (:sequences)[cardinality(:sequences)]
+                AND r.sequence = (:sequences){place} AND r.id = (:ids){place}",
+        ),
+        (
+            "is_among_parked",
+            "r.ctid = ANY(ARRAY(SELECT (SELECT r.ctid FROM {parked} r
+                    WHERE r.lane = :lane AND r.sequence = j.sequence)
+                FROM unnest(:sequences) AS j (sequence)))",
+        ),
+        // The arrays are sorted by sequence, so a binary search finds a row's place in them.
+        ("place", "[width_bucket(r.sequence, :sequences)]"),
         ("new_attempts", "(:attempts){place}"),
         ("new_crashes", "(:crashes){place}"),
         ("new_delay", "(:delays){place}"),

@@ -36,6 +36,9 @@ CREATE TABLE IF NOT EXISTS {parked} (
     lane        TINYINT NOT NULL,
     line        VARBINARY(64) NOT NULL,
     due_at      BIGINT,
+    -- It stands in for a partial index: the poll never looks at waiting or dead rows.
+    state       TINYINT AS (CASE WHEN due_at < {never} THEN 0
+                    WHEN due_at IS NULL THEN 1 ELSE 2 END) STORED,
     attempts    BIGINT NOT NULL,
     crashes     BIGINT NOT NULL,
     verdict     VARBINARY(16),
@@ -48,7 +51,7 @@ CREATE TABLE IF NOT EXISTS {parked} (
     size        BIGINT AS (LENGTH(payload) + COALESCE(LENGTH(message_key), 0)
                     + COALESCE(LENGTH(kind), 0) + COALESCE(LENGTH(headers), 0) DIV 8) STORED,
     KEY by_line (line, sequence),
-    KEY by_due (consumer, topic, lane, due_at, sequence)
+    KEY by_due (state, consumer, topic, lane, due_at, sequence)
 ) ENGINE = InnoDB ROW_FORMAT = DYNAMIC;
 
 CREATE TABLE IF NOT EXISTS {lanes} (
