@@ -14,6 +14,7 @@ use crate::store::{StoreError, StoreErrorKind};
 
 /// A statement with more parameters has a long list, and so a text that will seldom recur.
 const RECURRING_PARAMETERS_MAX: usize = 100;
+const CONNECT_TRIES_MAX: u32 = 5;
 
 pub struct Session<DB: Dialect> {
     pub connection: DB::Connection,
@@ -86,14 +87,27 @@ impl<DB: Dialect> SqlStore<DB> {
 }
 
 pub async fn connect<DB: Dialect>(options: &ConnectOptions<DB>) -> Result<DB::Connection> {
-    let mut connection = options.connect().await.map_err(|error| {
-        let error = StoreError::from(error);
-        // A missing file is as good as missing tables. Anything else may be over in a moment.
+    let mut tries = 1;
+    let mut connection = loop {
+        let error = match options.connect().await {
+            Ok(connection) => break connection,
+            Err(error) => StoreError::from(error),
+        };
         match error.kind() {
-            StoreErrorKind::Schema if DB::HAS_ONE_WRITER => error,
-            _ => StoreError::new(StoreErrorKind::Unavailable, format!("cannot connect: {error}")),
+            // Of two that switch a SQLite file to WAL together, one fails without waiting.
+            StoreErrorKind::Conflict if tries < CONNECT_TRIES_MAX => {
+                #[expect(clippy::disallowed_methods, reason = "the other runs in real time")]
+                tokio::time::sleep(Duration::from_millis(20) * tries).await;
+                tries += 1;
+            }
+            // A missing file is as good as missing tables. Anything else may be over in a moment.
+            StoreErrorKind::Schema if DB::HAS_ONE_WRITER => return Err(error),
+            _ => {
+                let cause = format!("cannot connect: {error}");
+                return Err(StoreError::new(StoreErrorKind::Unavailable, cause));
+            }
         }
-    })?;
+    };
     if let Some(script) = DB::ON_CONNECT {
         DB::run(&mut connection, script.into()).await?;
     }
