@@ -141,6 +141,11 @@ impl Closing {
 }
 
 impl Transfer {
+    /// The number of the transfer that a message with this label comes from.
+    pub fn number_in(label: &str) -> Option<u32> {
+        label.split_once('#')?.1.split(|it: char| !it.is_ascii_digit()).next()?.parse().ok()
+    }
+
     pub(crate) fn movement(&self) -> Movement {
         Movement { from: self.from, to: self.to, cents: self.cents }
     }

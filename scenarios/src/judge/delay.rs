@@ -15,6 +15,10 @@ use crate::history::Time;
 pub(super) struct Isolation;
 
 impl Checker for Isolation {
+    fn can_judge(&self, facts: &Facts) -> bool {
+        facts.limits.deliver_within.is_some()
+    }
+
     fn finish(&self, facts: &Facts) -> Check {
         stuck(facts, true).map_or(Ok(()), Err)
     }
@@ -23,6 +27,11 @@ impl Checker for Isolation {
 pub(super) struct Drains;
 
 impl Checker for Drains {
+    fn can_judge(&self, facts: &Facts) -> bool {
+        facts.limits.deliver_within.is_some()
+            || facts.limits.drain_within.is_some() && facts.weather.healed.is_some()
+    }
+
     fn finish(&self, facts: &Facts) -> Check {
         stuck(facts, false).map_or(Ok(()), Err)?;
         let (Some(healed), Some(limit)) = (facts.weather.healed, facts.limits.drain_within) else {

@@ -7,6 +7,10 @@ use crate::history::{Event, Parking, What};
 pub(super) struct FairAttempts;
 
 impl Checker for FairAttempts {
+    fn can_judge(&self, facts: &Facts) -> bool {
+        facts.limits.attempts.is_some()
+    }
+
     fn observe(&mut self, facts: &Facts, event: &Event) -> Check {
         let What::Parked { consumer, state, attempts, .. } = &event.what else { return Ok(()) };
         let Some((message, delivery)) = facts.delivery(consumer.as_ref()) else { return Ok(()) };

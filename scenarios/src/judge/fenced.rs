@@ -24,6 +24,10 @@ impl Fenced {
 }
 
 impl Checker for Fenced {
+    fn can_judge(&self, _: &Facts) -> bool {
+        !self.grants.is_empty()
+    }
+
     fn observe(&mut self, facts: &Facts, event: &Event) -> Check {
         match &event.what {
             What::Claimed { lease, .. } => {

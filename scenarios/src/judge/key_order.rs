@@ -7,6 +7,10 @@ use super::{Check, Checker};
 pub(super) struct KeyOrder;
 
 impl Checker for KeyOrder {
+    fn can_judge(&self, facts: &Facts) -> bool {
+        !facts.lines.is_empty()
+    }
+
     fn finish(&self, facts: &Facts) -> Check {
         for line in &facts.lines {
             let destinations =

@@ -76,12 +76,19 @@ pub struct Verdict {
     pub breaches: Vec<(Promise, Breach)>,
     /// What was tried, and which rare things happened.
     pub tally: Tally,
+    /// The promises about which it has too little to say.
+    pub unjudged: Vec<Promise>,
 }
 
 type Check = Result<(), Breach>;
 
 /// Watches over one promise.
 trait Checker {
+    /// Whether the history has what it takes to break the promise.
+    fn can_judge(&self, _facts: &Facts) -> bool {
+        true
+    }
+
     /// `facts` do not yet include `event`.
     fn observe(&mut self, _facts: &Facts, _event: &Event) -> Check {
         Ok(())
@@ -143,9 +150,14 @@ impl Judge {
 
     /// Ends the history.
     pub fn finish(self) -> Verdict {
+        let blind = self
+            .checkers
+            .iter()
+            .filter(|(_, it, check)| check.is_ok() && !it.can_judge(&self.facts));
+        let unjudged = blind.map(|&(promise, ..)| promise).collect();
         let breaches = self.checkers.into_iter().filter_map(|(promise, checker, check)| {
             Some((promise, check.and_then(|()| checker.finish(&self.facts)).err()?))
         });
-        Verdict { breaches: breaches.collect(), tally: self.probes.tally }
+        Verdict { breaches: breaches.collect(), tally: self.probes.tally, unjudged }
     }
 }

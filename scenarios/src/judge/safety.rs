@@ -57,6 +57,10 @@ impl Checker for NoPhantom {
 pub(super) struct Intact;
 
 impl Checker for Intact {
+    fn can_judge(&self, facts: &Facts) -> bool {
+        facts.messages.iter().any(|message| message.digest.is_some())
+    }
+
     fn observe(&mut self, facts: &Facts, event: &Event) -> Check {
         let (digest, place) = match &event.what {
             What::Arrived { digest: Some(digest), .. } => (digest, "the broker"),
@@ -78,6 +82,10 @@ impl Checker for Intact {
 pub(super) struct OneEffect;
 
 impl Checker for OneEffect {
+    fn can_judge(&self, facts: &Facts) -> bool {
+        facts.topics.iter().any(|topic| !topic.consumers.is_empty())
+    }
+
     fn finish(&self, facts: &Facts) -> Check {
         match facts.owed().find(|(_, to, delivery)| *to != BROKER && delivery.count > 1) {
             Some((message, to, delivery)) => {

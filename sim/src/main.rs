@@ -1,0 +1,5 @@
+//! The program behind `cargo sim`.
+
+fn main() -> std::process::ExitCode {
+    stormbox_sim::cli::main()
+}
