@@ -33,8 +33,8 @@ pub fn judge(job: &Job, history: &[Event], closing: &Closing) -> Outcome {
     let forbidden = plan.expect.never.iter().filter(|probe| tally.probes.contains_key(probe));
     problems.extend(forbidden.map(|probe| format!("{probe} happened, and never should")));
     // A ledger service gives up what fails, so a run in which everything failed breaks no promise.
-    let commits = plan.transfers.iter().filter(|it| it.end != Ending::Rollback).count();
-    if closing.entries.is_empty() && commits > tally.fired.len() {
+    let should_commit = plan.transfers.iter().any(|transfer| transfer.end != Ending::Rollback);
+    if should_commit && closing.entries.is_empty() && first_broken.is_none() {
         problems.push("no transfer committed, so nothing was tested".into());
     }
 
