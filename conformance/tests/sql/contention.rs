@@ -21,6 +21,8 @@ pub fn trials<DB: Database>() -> Vec<Trial> {
     ];
     if DB::CAPABILITIES.concurrent_writers {
         all.extend(trials![busy_handlers_leave_the_relay_its_connections]);
+    } else {
+        all.extend(trials![endless_handlers_let_the_application_write]);
     }
     all
 }
@@ -56,7 +58,6 @@ async fn cleaners_shrink_the_ids_and_fail_no_other_work<DB: Database>(site: &Sit
     assert_eq!(site.number("SELECT count(*) FROM stormbox_inbox").await, admitted);
 }
 
-/// On SQLite the handlers alone would keep the lock for longer than the writer waits for it.
 async fn slow_handler_relay_and_writer_all_progress<DB: Database>(site: &Site<DB>) {
     const HANDLED: usize = 40;
     const WRITTEN: usize = 4;
@@ -106,4 +107,28 @@ async fn busy_handlers_leave_the_relay_its_connections(site: &Site<impl Database
     assert_eq!(store.heartbeat(&member, LONG).await.expect("heartbeat").len(), 1);
     let fence = store.revise_if_leased(&orders(), lease, &[Change::Delivered(rows[0].id())]).await;
     assert_eq!(fence.expect("revise"), Fence::Held);
+}
+
+/// The application gives up after 5 s, and would seldom look at just the moment between two of them.
+async fn endless_handlers_let_the_application_write(site: &Site<impl Database>) {
+    let (handling, mut application) = (tokio::sync::Notify::new(), site.connect().await);
+    let handlers = async {
+        loop {
+            let transaction = site.store.begin(LONG).await.expect("begin");
+            handling.notify_waiters();
+            site.clock.sleep(Duration::from_secs(1)).await;
+            transaction.commit().await.expect("commit");
+        }
+    };
+    let writer = async {
+        for number in 0..4 {
+            handling.notified().await;
+            site.store.enqueue(&mut application, &[site.message(number)]).await.expect("enqueue");
+        }
+    };
+    tokio::select! {
+        () = handlers => {}
+        () = writer => {}
+    }
+    assert_eq!(site.counts().await, (4, 0, 0));
 }
