@@ -85,7 +85,10 @@ impl Plan {
                 + settings.outage_delay_max * 2
                 + settings.handler_timeout
                 + settings.poll_max * 2;
-            recovery + server_patience + self.lingering_harm() + TIME_PER_MESSAGE * self.messages()
+            // An inbox that is full looks for room once a poll.
+            let fills_inbox = self.messages() as usize > settings.inbox_backlog_max;
+            let each = TIME_PER_MESSAGE + settings.poll_max * u32::from(fills_inbox);
+            recovery + server_patience + self.lingering_harm() + each * self.messages()
         });
         let retries = self.faults.iter().any(|fault| fault.kind.family().is_message());
         let longest_retry =

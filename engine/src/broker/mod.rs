@@ -47,8 +47,8 @@ pub struct RunOutcome {
     pub failure: Option<Failure>,
 }
 
-/// A message broker. It connects when first used and again after any outage, and it creates no
-/// topic, exchange, queue or binding. Any call may be dropped before it ends.
+/// A message broker. It connects when first used and again after any outage, and it creates nothing
+/// that holds or routes messages. Any call may be dropped before it ends.
 #[async_trait]
 pub trait Broker: Send + Sync + 'static {
     /// Asks the broker, without publishing, whether it could take messages for `topic` now.

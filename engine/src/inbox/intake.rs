@@ -37,7 +37,7 @@ impl Intake {
                 Ok(()) => failures = 0,
                 Err(failure) => {
                     tracing::warn!(topic = %self.topic, %failure, "cannot consume; backing off");
-                    *subscription = None;
+                    (*subscription, room) = (None, 0);
                     self.environment.back_off(&mut failures).await;
                 }
             }
@@ -52,7 +52,7 @@ impl Intake {
     ) -> Result<(), Failure> {
         let Self { environment, topic, .. } = self;
         if *room == 0 {
-            *room = self.wait_for_room().await;
+            *room = self.wait_for_room(subscription.is_some()).await?;
         }
         let subscription = match subscription {
             Some(subscription) => subscription,
@@ -67,7 +67,9 @@ impl Intake {
 
         // In place: a message handed back to the broker could be passed by a later one of its key.
         let admit = || environment.store.admit(topic, &arrivals);
-        let admissions = environment.store_call_forever("store received messages", admit).await;
+        let admissions = self
+            .within_lease(environment.store_call_forever("store received messages", admit))
+            .await?;
         let appended = admissions.iter().filter(|&&admission| admission != Admission::Repeat);
         *room = room.saturating_sub(appended.count());
         self.admitted.notify_one();
@@ -75,15 +77,24 @@ impl Intake {
     }
 
     /// Leaves a backlog in the broker, which is made for one, while the handlers are behind.
-    async fn wait_for_room(&self) -> usize {
+    async fn wait_for_room(&self, is_subscribed: bool) -> Result<usize, Failure> {
         let Environment { store, clock, settings } = &self.environment;
         loop {
             let count = || store.backlog(&self.topic, settings.inbox_backlog_max);
-            let backlog = self.environment.store_call_forever("count the backlog", count).await;
+            let count = self.environment.store_call_forever("count the backlog", count);
+            let backlog = if is_subscribed { self.within_lease(count).await? } else { count.await };
             if backlog < settings.inbox_backlog_max {
-                return settings.inbox_backlog_max - backlog;
+                return Ok(settings.inbox_backlog_max - backlog);
             }
             clock.sleep(settings.poll_max).await;
         }
+    }
+
+    /// An instance that cannot reach the database must give its share of the topic up, or it would
+    /// keep that from the instances that can (scenarios/files/consumer-loses-database.toml).
+    async fn within_lease<T>(&self, call: impl Future<Output = T>) -> Result<T, Failure> {
+        let Environment { clock, settings, .. } = &self.environment;
+        let output = clock.timeout(settings.lease, call).await;
+        output.ok_or_else(|| Failure::unavailable("the database has been away for a whole lease"))
     }
 }

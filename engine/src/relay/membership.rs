@@ -98,11 +98,24 @@ impl Membership {
                 Err(error) => {
                     tracing::warn!(%error, "could not send a heartbeat");
                     self.state().missed_beats += 1;
-                    self.refresh();
+                    self.wait_for_an_answer(environment, spacing).await;
+                    continue;
                 }
             }
             clock.sleep(spacing).await;
             clock.timeout(interval - spacing, self.beat_soon.notified()).await;
+        }
+    }
+
+    /// Heartbeats that arrive while their replies are lost would keep the lanes with a relay that
+    /// can do nothing (scenarios/files/deaf-relay.toml). So it asks something harmless first.
+    async fn wait_for_an_answer(&self, environment: &Environment, spacing: Duration) {
+        loop {
+            environment.clock.sleep(spacing).await;
+            if environment.store_call(environment.store.verify()).await.is_ok() {
+                return;
+            }
+            self.state().missed_beats += 1;
         }
     }
 

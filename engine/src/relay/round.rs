@@ -59,16 +59,15 @@ impl Round {
         let mut ready = Vec::with_capacity(rows.len());
         let mut stopped = StoppedKeys::default();
         for row in rows {
-            if row.held {
-                self.changes.push(Change::Waiting(row.id()));
-            } else if stopped.includes(row) {
-                continue;
-            } else if row.verdict == Some(Verdict::Discard) {
+            if row.verdict == Some(Verdict::Discard) {
                 self.changes.push(Change::Discarded(row.id()));
             } else if let Some(defect) = self.defect(row) {
+                // Even behind another of its key, so that an operator can decide on them all at once.
                 self.bury(row, row.tries, Failure::reject(defect).reason);
                 stopped.add(row);
-            } else {
+            } else if row.held {
+                self.changes.push(Change::Waiting(row.id()));
+            } else if !stopped.includes(row) {
                 ready.push(row);
             }
         }
@@ -154,7 +153,12 @@ impl Round {
                 Table::Parked => (spared, environment.jitter(settings.outage_delay_max)),
             },
         };
-        tracing::debug!(topic = %self.topic, id = %row.message.id, kind = ?failure.kind, "message parked");
+        // A batch can fail whole, so only its first is logged.
+        if row.table == Table::Outbox && self.changes.is_empty() {
+            // A handler may have quoted the payload in its reason.
+            let reason = self.topic.consumer.is_none().then_some(&*failure.reason);
+            tracing::warn!(topic = %self.topic, id = %row.message.id, kind = ?failure.kind, reason, "message parked");
+        }
         self.changes.push(Change::Retry { row: row.id(), tries, delay, reason: failure.reason });
     }
 

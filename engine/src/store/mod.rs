@@ -31,7 +31,8 @@ use crate::Envelope;
 /// The operations of relays and inboxes. Each is one transaction, on the database's clock.
 #[async_trait]
 pub trait Store: Send + Sync + 'static {
-    /// Checks that the tables exist, in the version that this code knows.
+    /// Checks that the tables exist, in the version that this code knows. A relay also calls it to
+    /// learn whether the database answers, so it must ask the server each time.
     async fn verify(&self) -> Result<(), StoreError>;
 
     /// Records that `member` is alive for `lease` from now, and returns all live members, it

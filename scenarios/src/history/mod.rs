@@ -61,6 +61,8 @@ pub enum What {
     Deleted { id: Id },
     /// A consumer's inbox has dealt with a copy from the broker.
     Admitted { id: Id, consumer: Name, outcome: Admitted },
+    /// The store has returned a message as one that must not be delivered as it is.
+    Defective { id: Id, consumer: Option<Name> },
     /// A send or a handler's attempt failed.
     Failed { id: Id, consumer: Option<Name>, how: How },
     /// A message was written to the parked table.
@@ -223,6 +225,7 @@ impl What {
             | Confirmed { id }
             | Deleted { id }
             | Admitted { id, .. }
+            | Defective { id, .. }
             | Failed { id, .. }
             | Parked { id, .. }
             | Replay { id }

@@ -63,6 +63,7 @@ impl Narrator {
                 Admitted::TooOld => format!("receive {it}, too old to tell from a repeat"),
                 Admitted::Defective => "receive a message with no id".into(),
             },
+            What::Defective { .. } => format!("find that {it} must not be delivered"),
             What::Failed { how, .. } => format!("{it} {}", failure(*how)),
             What::Parked { state, attempts, crashes, .. } => match state {
                 Parking::Waiting => format!("park {it} behind its key"),

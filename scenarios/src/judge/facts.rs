@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use super::Breach;
 use super::weather::Weather;
 use crate::Name;
-use crate::history::{Admitted, Event, How, Id, Limits, Time, What};
+use crate::history::{Event, How, Id, Limits, Time, What};
 
 /// An event that cannot follow those before it.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -180,8 +180,8 @@ impl Facts {
                     self.weather.note_trouble(now.time);
                 }
             }
-            What::Admitted { consumer, outcome: Admitted::TooOld, .. } => {
-                self.update(Some(consumer), |it| (it.rejected, it.troubled) = (true, true));
+            What::Defective { consumer, .. } => {
+                self.update(consumer.as_ref(), |it| (it.rejected, it.troubled) = (true, true));
             }
             What::Discard { .. } => {
                 self.subject.into_iter().for_each(|it| self.messages[it].discarded = true)

@@ -48,7 +48,11 @@ impl<C> RecordedStore<C> {
         }
     }
 
-    fn watched(&self, mut rows: Vec<Row>) -> Vec<Row> {
+    fn watched(&self, topic: &Topic, mut rows: Vec<Row>) -> Vec<Row> {
+        for row in rows.iter().filter(|row| row.defect.is_some()) {
+            self.seams
+                .record(What::Defective { id: row.message.id.into(), consumer: consumer(topic) });
+        }
         self.seams.meter.watch(&mut rows);
         rows
     }
@@ -92,11 +96,11 @@ impl<C: Send + 'static> Store for RecordedStore<C> {
     }
 
     async fn read_pending(&self, topic: &Topic, lanes: &[u8], limit: Limit) -> Result<Vec<Row>> {
-        Ok(self.watched(self.inner.read_pending(topic, lanes, limit).await?))
+        Ok(self.watched(topic, self.inner.read_pending(topic, lanes, limit).await?))
     }
 
     async fn read_due(&self, topic: &Topic, lane: u8, limit: Limit) -> Result<Vec<Row>> {
-        Ok(self.watched(self.inner.read_due(topic, lane, limit).await?))
+        Ok(self.watched(topic, self.inner.read_due(topic, lane, limit).await?))
     }
 
     async fn remove_if_leased(&self, topic: &Topic, confirmed: &[Confirmed]) -> Result<Vec<Fence>> {

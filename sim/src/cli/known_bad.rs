@@ -102,6 +102,10 @@ impl KnownBad {
             else {
                 continue;
             };
+            // It counts only if the design is what made the difference.
+            if run(&swarm.plan(seed), seed, runtime).failure.is_some() {
+                continue;
+            }
             let small = self.shrink.then(|| shrink(Shrunk { plan, seed, outcome }, runtime).plan);
             return Catch {
                 name,
