@@ -1,7 +1,7 @@
 //! Runs Stormbox's failure scenarios on real databases and brokers, with real processes.
 //!
-//! A [cell](cell) is a database and a broker. Each scenario becomes a [job](job) for it, and each
-//! job a [run](run), whose processes are [children](child) of this same program.
+//! A [`cell`] is a database and a broker. Each scenario becomes a [`job`] for it, and each job a
+//! [`run`], whose processes are [children](child) of this same program.
 
 mod arguments;
 mod backend;

@@ -16,8 +16,10 @@ use stormbox_conformance::broker::plain::{self, Record};
 use stormbox_scenarios::Plan;
 use stormbox_scenarios::history::{What, digest};
 use tokio::sync::oneshot;
+use tokio::task::spawn_blocking;
 
 const POLL: Duration = Duration::from_millis(200);
+const GROUPS_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The broker knows each of them, and each consumer, by the run's prefix and its name.
 #[derive(Clone)]
@@ -52,6 +54,11 @@ impl Topics {
         for (topic, consumers) in self.all() {
             client.create_topic(&topic, &borrowed(&consumers)).await?;
         }
+        if self.is_kafka() {
+            // A new Kafka sets up its groups when it is first asked about one, which takes seconds.
+            let consumer = self.kafka_consumer()?;
+            spawn_blocking(move || consumer.committed(GROUPS_TIMEOUT).map(drop)).await??;
+        }
         Ok(())
     }
 
@@ -68,7 +75,7 @@ impl Topics {
     pub fn follow(&self, tell: impl Fn(What) + Send + Sync + 'static) -> Result<Reader> {
         let (_stop, mut stopped) = oneshot::channel();
         let topics = self.clone();
-        if self.url.starts_with("kafka:") {
+        if self.is_kafka() {
             let consumer = self.kafka_consumer()?;
             // A thread of its own, since polling and closing block.
             std::thread::spawn(move || {
@@ -89,6 +96,10 @@ impl Topics {
             tokio::spawn(futures_util::future::select(stopped, Box::pin(follow)));
         }
         Ok(Reader { _stop })
+    }
+
+    fn is_kafka(&self) -> bool {
+        self.url.starts_with("kafka:")
     }
 
     fn kafka_consumer(&self) -> Result<BaseConsumer> {
@@ -120,8 +131,8 @@ impl Topics {
         }
         let mut deliveries = stream::select_all(queues);
         while let Some(delivery) = deliveries.next().await.transpose()? {
-            let lapin::message::Delivery { redelivered, .. } = delivery;
             let (acker, exchange) = (delivery.acker.clone(), delivery.exchange.clone());
+            let redelivered = delivery.redelivered;
             let record = rabbitmq::record(delivery);
             // After a restart the queue repeats what we have read, which is no new arrival.
             if seen.insert(record.id.clone()) || !redelivered {

@@ -10,15 +10,15 @@ use anyhow::{Context, Result};
 use futures_util::FutureExt;
 use stormbox::TokioClock;
 use stormbox::sql::SqlStore;
-use stormbox_scenarios::Process;
 use stormbox_scenarios::process::{self, Surroundings};
+use stormbox_scenarios::{Plan, Process};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
 use self::broker::PrefixedBroker;
 use self::line::Line;
-use self::protocol::Briefing;
+use self::protocol::{Briefing, Question, Request};
 use crate::tables::{Database, SqlBooks, on_database, store_options};
 
 pub fn main() -> Result<()> {
@@ -48,5 +48,17 @@ async fn play<DB: Database>(briefing: Briefing) -> Result<()> {
         books: Arc::new(SqlBooks::<DB>::new(&prefix)),
         broker: Arc::new(PrefixedBroker { inner: stormbox::broker::open(&broker)?, prefix }),
     };
+    if since.is_zero() {
+        connect(&plan, &surroundings).await;
+        line::call(&Request::Ask(Question::Ready));
+    }
     Ok(process::run(plan, process, surroundings, since, shutdown).await?)
+}
+
+/// An error is left for the engine to meet, and to cope with.
+async fn connect<C: Send + 'static>(plan: &Plan, surroundings: &Surroundings<C>) {
+    let _ = surroundings.store.verify().await;
+    for topic in plan.broker_topics() {
+        let _ = surroundings.broker.probe(&topic).await;
+    }
 }

@@ -29,9 +29,11 @@ pub enum Request {
     Ask(Question),
 }
 
-/// A request that concerns the faults.
+/// A request that takes more than the history to answer.
 #[derive(Serialize, Deserialize)]
 pub enum Question {
+    /// It has connected, and waits for the run to begin.
+    Ready,
     Visit(Visit),
     MissingTopics,
     TransfersDone,

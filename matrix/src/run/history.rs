@@ -1,6 +1,6 @@
 //! A run's one history, and its one clock.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use stormbox_scenarios::history::{Event, What};
@@ -8,19 +8,20 @@ use stormbox_scenarios::process::Stage;
 use stormbox_scenarios::{Mishap, Visit};
 use tokio::time::Instant;
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct History {
-    pub began: Instant,
+    began: Arc<OnceLock<Instant>>,
     events: Arc<Mutex<Vec<Event>>>,
 }
 
 impl History {
-    pub fn new() -> Self {
-        Self { began: Instant::now(), events: Arc::default() }
+    /// Starts the clock, which stands at zero until then.
+    pub fn begin(&self) -> Instant {
+        *self.began.get_or_init(Instant::now)
     }
 
     pub fn now(&self) -> Duration {
-        self.began.elapsed()
+        self.began.get().map(Instant::elapsed).unwrap_or_default()
     }
 
     pub fn record(&self, by: &str, what: What) {

@@ -95,7 +95,7 @@ impl Site<'_> {
         logs: &TempDir,
         conditions: &Conditions,
     ) -> Outcome {
-        let (job, history) = (self.job, History::new());
+        let (job, history) = (self.job, History::default());
         let limits = job.plan.limits(SERVER_PATIENCE);
         job.plan.preamble(limits).into_iter().for_each(|what| history.record("", what));
         let world = World::new(self, links, history.clone(), logs.path());

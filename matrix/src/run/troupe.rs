@@ -122,7 +122,6 @@ impl Member {
         let has = |kind| active.iter().any(|it| it.process == process && it.fault.kind == kind);
         let (is_stopped, is_paused) = (has(FaultKind::Stop), has(FaultKind::Pause));
         if has(FaultKind::Crash) || has(FaultKind::HandlerCrash) {
-            self.has_lived = true;
             if let Some(Life { mut child, _line, .. }) = self.life.take() {
                 child.kill().await?;
             }

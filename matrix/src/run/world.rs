@@ -12,11 +12,11 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{sleep_until, timeout};
 
-use super::Site;
 use super::crashes::Crashes;
 use super::history::History;
 use super::links::Links;
 use super::troupe::{Call, Troupe};
+use super::{Site, chore};
 use crate::child::protocol::{Question, Reply};
 use crate::job::killed_by;
 
@@ -70,10 +70,14 @@ impl<'a> World<'a> {
 
     /// Goes on for as long as it is polled.
     pub async fn run(&mut self) -> Result<Infallible> {
-        self.troupe.suffer(&[]).await?;
+        let ready = chore("starting the processes", self.assemble()).await?;
+        let began = self.history.begin();
+        for call in ready {
+            self.answer(call).await?;
+        }
         loop {
             let next_cue = self.director.next_cue_at();
-            let due = self.history.began + next_cue.unwrap_or_default();
+            let due = began + next_cue.unwrap_or_default();
             tokio::select! {
                 biased;
                 () = sleep_until(due), if next_cue.is_some() => self.take_cue().await?,
@@ -83,6 +87,22 @@ impl<'a> World<'a> {
             }
             self.report_progress();
         }
+    }
+
+    /// Starts the processes, and waits until all have connected. Otherwise a busy machine would
+    /// spend the scenario's first seconds on that.
+    async fn assemble(&mut self) -> Result<Vec<Call>> {
+        self.troupe.suffer(&[]).await?;
+        let (mut ready, all) = (Vec::new(), self.site.job.plan.processes.all().count());
+        while ready.len() < all
+            && let Some(call) = self.calls.recv().await
+        {
+            match call.question {
+                Some(Question::Ready) => ready.push(call),
+                _ => self.answer(call).await?,
+            }
+        }
+        Ok(ready)
     }
 
     async fn take_cue(&mut self) -> Result<()> {
@@ -121,6 +141,7 @@ impl<'a> World<'a> {
                 let missing = faults.filter(|fault| fault.kind == FaultKind::MissingTopic);
                 answer.missing_topics = missing.filter_map(|fault| fault.topic.clone()).collect();
             }
+            Some(Question::Ready) => {}
             Some(Question::TransfersDone) => self.troupe.note_transfers_done(process),
             None => {
                 self.troupe.bury(process).await?;
