@@ -10,6 +10,7 @@ use stormbox_scenarios::history::{Event, Narrator};
 
 use super::output::{print_summary, summary_json};
 use super::{Held, Simulation, find};
+use crate::report::html_page;
 use crate::{Report, Summary, run};
 
 #[derive(clap::Args)]
@@ -26,6 +27,9 @@ pub(super) struct Replay {
     /// Write the run's history, as `check` reads it
     #[arg(long, value_name = "FILE")]
     history: Option<PathBuf>,
+    /// Write a page that shows the whole run
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
     #[command(flatten)]
     simulation: Simulation,
 }
@@ -53,6 +57,10 @@ impl Replay {
         }
         if let Some(path) = &self.history {
             write_history(path, &outcome.history)
+                .with_context(|| format!("cannot write {}", path.display()))?;
+        }
+        if let Some(path) = &self.html {
+            std::fs::write(path, html_page(&case, self.seed, runtime, &outcome)?)
                 .with_context(|| format!("cannot write {}", path.display()))?;
         }
         if let Some(failure) = &outcome.failure {

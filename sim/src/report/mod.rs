@@ -1,5 +1,6 @@
 //! Tells a failure in a few lines, and keeps it as a scenario file.
 
+mod html;
 mod story;
 
 use std::fmt::Write;
@@ -9,6 +10,7 @@ use anyhow::Context;
 use stormbox_scenarios::history::Time;
 use stormbox_scenarios::{Expect, Scenario};
 
+pub(crate) use self::html::html_page;
 pub(crate) use self::story::{counted, story};
 use crate::{Case, Failure, RuntimeKind, Shrunk, run, shrink};
 
