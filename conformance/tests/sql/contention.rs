@@ -109,7 +109,7 @@ async fn busy_handlers_leave_the_relay_its_connections(site: &Site<impl Database
     assert_eq!(fence.expect("revise"), Fence::Held);
 }
 
-/// The application gives up after 5 s, and would seldom look at just the moment between two of them.
+/// The application gives up after 5 s, and would seldom look in the moment between two handlers.
 async fn endless_handlers_let_the_application_write(site: &Site<impl Database>) {
     let (handling, mut application) = (tokio::sync::Notify::new(), site.connect().await);
     let handlers = async {

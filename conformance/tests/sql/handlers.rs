@@ -89,7 +89,8 @@ async fn batch_of_new_known_and_repeated_ids_takes_effect_once(site: &Site<impl 
 
 async fn own_error_spends_an_attempt_and_quotes_no_value<DB: Database>(site: &Site<DB>) {
     site.run(
-        "CREATE TABLE cards (name VARCHAR(20) PRIMARY KEY, cents INTEGER NOT NULL CHECK (cents < 9));
+        "CREATE TABLE cards (name VARCHAR(20) PRIMARY KEY,
+            cents INTEGER NOT NULL CHECK (cents < 9));
         INSERT INTO cards VALUES ('secret', 1)",
     )
     .await;
@@ -146,7 +147,11 @@ async fn nested_transaction_is_a_savepoint(site: &Site<impl Database>) {
 }
 
 async fn deadlock_is_not_the_messages_fault<DB: Database>(site: &Site<DB>) {
-    site.run("CREATE TABLE accounts (id INTEGER PRIMARY KEY, cents INTEGER); INSERT INTO accounts VALUES (0, 0), (1, 0)").await;
+    site.run(
+        "CREATE TABLE accounts (id INTEGER PRIMARY KEY, cents INTEGER);
+        INSERT INTO accounts VALUES (0, 0), (1, 0)",
+    )
+    .await;
     let (lease, rows) = site.line(2).await;
     let update =
         |id| format!("UPDATE {} SET cents = cents + 1 WHERE id = {id}", site.table("accounts"));
@@ -169,7 +174,11 @@ async fn deadlock_is_not_the_messages_fault<DB: Database>(site: &Site<DB>) {
 }
 
 async fn deferred_constraint_is_a_refusal<DB: Database>(site: &Site<DB>) {
-    site.run("CREATE TABLE tree (id INTEGER PRIMARY KEY, parent INTEGER REFERENCES tree (id) DEFERRABLE INITIALLY DEFERRED)").await;
+    site.run(
+        "CREATE TABLE tree (id INTEGER PRIMARY KEY,
+            parent INTEGER REFERENCES tree (id) DEFERRABLE INITIALLY DEFERRED)",
+    )
+    .await;
     let (lease, rows) = site.line(1).await;
     let mut transaction = site.store.begin(LONG).await.expect("begin");
     let orphan = format!("INSERT INTO {} VALUES (1, 2)", site.table("tree"));

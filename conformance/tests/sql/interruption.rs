@@ -51,6 +51,7 @@ async fn dropped_call_leaves_no_transaction_open<DB: Database>(site: &Site<DB>) 
     });
     let (lease, rows) = site.line(1000).await;
     let (mut rows, mut written) = (rows.iter(), 0);
+    let mut outside = site.connect().await;
     for operation in 0.. {
         for waits in 1.. {
             let row = rows.next().expect("a row for each try");
@@ -66,15 +67,14 @@ async fn dropped_call_leaves_no_transaction_open<DB: Database>(site: &Site<DB>) 
             let arrival = [Arrival { message: witness, defect: None }];
             store.admit(&Topic::local("billing", "witness"), &arrival).await.expect("admit");
             written += 2;
-            let seen = site.number("SELECT count(*) FROM stormbox_outbox WHERE topic = 'witness'");
-            assert_eq!(seen.await, written, "operation {operation}, dropped at wait {waits}");
+            let count = "SELECT count(*) FROM stormbox_outbox WHERE topic = 'witness'";
+            let seen = DB::number(&mut outside, count.into()).await.expect("count");
+            assert_eq!(seen, written, "operation {operation}, dropped at wait {waits}");
             // It would wait for any lock that was left behind.
-            site.run(
-                "UPDATE stormbox_lanes SET epoch = epoch + 0;
+            let touch = "UPDATE stormbox_lanes SET epoch = epoch + 0;
                 UPDATE stormbox_relays SET expires_at = expires_at + 0;
-                UPDATE stormbox_horizons SET purged_up_to = 0",
-            )
-            .await;
+                UPDATE stormbox_horizons SET purged_up_to = 0";
+            DB::script(&mut outside, touch.into()).await.expect("touch");
             if let Some(outcome) = outcome {
                 outcome.expect("a call that was left to finish");
                 break;
@@ -182,7 +182,8 @@ async fn frozen_claim_blocks_no_producer_and_no_other_lane<DB: Database>(site: &
     let impatient = match DB::FAMILY {
         Family::Postgres => "SET lock_timeout = '1s'; BEGIN ISOLATION LEVEL REPEATABLE READ",
         _ => {
-            "SET innodb_lock_wait_timeout = 1; SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; BEGIN"
+            "SET innodb_lock_wait_timeout = 1;
+            SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; BEGIN"
         }
     };
     for backlog in [1, 5000] {

@@ -22,7 +22,8 @@ pub fn trials<DB: Database>() -> Vec<Trial> {
 async fn insert_needs_only_a_topic_and_a_payload(site: &Site<impl Database>) {
     site.run(
         "INSERT INTO stormbox_outbox (topic, message_key, kind, payload)
-            VALUES ('orders', 'a', 'placed', 'z'), ('orders', 'a', NULL, ''), ('orders', 'a', 'é', 'x');
+            VALUES ('orders', 'a', 'placed', 'z'), ('orders', 'a', NULL, ''),
+                ('orders', 'a', 'é', 'x');
         INSERT INTO stormbox_outbox (topic, payload) VALUES ('orders', 'keyless')",
     )
     .await;

@@ -103,7 +103,8 @@ pub async fn verify<DB: Dialect>(store: &SqlStore<DB>) -> Result<()> {
     match number(&query(VERSION, "are missing; run `stormbox migrate`").await?)? {
         SCHEMA_VERSION => query(PROBE, "are incomplete, or have been altered").await.map(drop),
         older @ ..SCHEMA_VERSION => Err(wrong(format!(
-            "are at version {older}, and this Stormbox needs {SCHEMA_VERSION}; run `stormbox migrate`"
+            "are at version {older}, and this Stormbox needs {SCHEMA_VERSION}; \
+            run `stormbox migrate`"
         ))),
         newer => Err(wrong(format!(
             "are at version {newer}, newer than this Stormbox's {SCHEMA_VERSION}; upgrade Stormbox"

@@ -32,16 +32,19 @@ pub async fn pending<DB: Dialect>(
 pub fn sizes_then_rows<'a>(lanes: &[u8]) -> Statement<'a> {
     let oldest = |place| {
         format!(
-            "SELECT * FROM (SELECT r.lane, r.sequence, {{size}} AS size FROM {{outbox}} r {{by_lane}}
-                WHERE {{of_topic}} AND r.lane = :lane{place} ORDER BY r.sequence LIMIT :rows) l{place}"
+            "SELECT * FROM (SELECT r.lane, r.sequence, {{size}} AS size
+                FROM {{outbox}} r {{by_lane}} WHERE {{of_topic}} AND r.lane = :lane{place}
+                ORDER BY r.sequence LIMIT :rows) l{place}"
         )
     };
     let read = sql("SELECT {columns} FROM (
             SELECT c.lane, c.sequence,
-                sum(c.size) OVER (ORDER BY c.sequence ROWS UNBOUNDED PRECEDING) - c.size AS bytes_ahead
+                sum(c.size) OVER (ORDER BY c.sequence ROWS UNBOUNDED PRECEDING)
+                    - c.size AS bytes_ahead
             FROM ({oldest}) c
         ) w {then_join} {outbox} r {by_primary}
-        WHERE w.bytes_ahead < :bytes AND {of_topic} AND r.lane = w.lane AND r.sequence = w.sequence")
+        WHERE w.bytes_ahead < :bytes AND {of_topic}
+            AND r.lane = w.lane AND r.sequence = w.sequence")
     .piece("oldest", (0..lanes.len()).map(oldest).collect::<Vec<_>>().join(" UNION ALL "));
     lanes
         .iter()

@@ -77,7 +77,8 @@ pub fn skip_scan(source: &str, condition: &str) -> String {
         )
         SELECT t.consumer, t.topic, n.column1 AS lane FROM t CROSS JOIN (VALUES {}) n
         WHERE t.topic IS NOT NULL
-            AND (SELECT 1 {rows} t.consumer AND r.topic = t.topic AND r.lane = n.column1 LIMIT 1) = 1",
+            AND (SELECT 1 {rows} t.consumer AND r.topic = t.topic
+                AND r.lane = n.column1 LIMIT 1) = 1",
         lanes.join(", ")
     )
 }

@@ -92,8 +92,8 @@ pub trait Syntax: sqlx::Database + Sync {
 
     fn bind(arguments: &mut Self::Arguments, value: &Value) -> Result<(), BoxDynError>;
 
-    /// A query for the `consumer`, `topic` and `lane` of the rows of `source` that meet `condition`,
-    /// among the consumers in `:list`. It must not read every row.
+    /// A query for the `consumer`, `topic` and `lane` of the rows of `source` that meet
+    /// `condition`, among the consumers in `:list`. It must not read every row.
     fn occupied_lanes(source: &str, condition: &str) -> String {
         survey::skip_scan(source, condition)
     }

@@ -92,7 +92,8 @@ impl Syntax for Postgres {
         let millis = idle_max.as_millis().clamp(1, i32::MAX as u128);
         let level = if purpose == Purpose::Snapshot { "REPEATABLE READ" } else { "READ COMMITTED" };
         let begin = format!(
-            "BEGIN ISOLATION LEVEL {level}; SET LOCAL idle_in_transaction_session_timeout = {millis}"
+            "BEGIN ISOLATION LEVEL {level};
+            SET LOCAL idle_in_transaction_session_timeout = {millis}"
         );
         Some(match purpose {
             Purpose::Inspect => begin,

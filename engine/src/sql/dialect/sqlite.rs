@@ -35,7 +35,8 @@ impl Syntax for Sqlite {
         ("new_reason", "(j.value ->> 6)"),
         (
             "delete_named",
-            "DELETE FROM {table} WHERE sequence IN (SELECT r.sequence FROM {named} WHERE {is_named})",
+            "DELETE FROM {table}
+            WHERE sequence IN (SELECT r.sequence FROM {named} WHERE {is_named})",
         ),
         (
             "update_named",
