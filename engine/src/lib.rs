@@ -26,3 +26,7 @@ pub use self::inbox::{Handler, Inbox};
 pub use self::outbox::Outbox;
 pub use self::relay::Relay;
 pub use self::settings::{InvalidSetting, Settings};
+
+#[cfg(all(doctest, feature = "postgres", feature = "kafka"))]
+#[doc = include_str!("../../docs/library.md")]
+struct Manual;

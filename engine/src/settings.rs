@@ -90,6 +90,8 @@ pub struct InvalidSetting {
 impl Settings {
     /// How many batches' worth of messages a relay holds in memory at most.
     pub const BATCHES_MAX: usize = 32;
+    /// How many of them one topic may have, so that a stuck one leaves room for the rest.
+    pub const BATCHES_PER_TOPIC_MAX: usize = 8;
 
     /// Names the first setting that cannot work, if there is one.
     pub fn check(&self) -> Result<(), InvalidSetting> {

@@ -98,11 +98,12 @@ impl Plan {
             None if retries => deliver_within * 2 + longest_retry,
             None => deliver_within * 2,
         };
-        let batches = Settings::BATCHES_MAX as u64;
+        let topics = self.broker_topics().len();
+        let batches = Settings::BATCHES_MAX.min(Settings::BATCHES_PER_TOPIC_MAX * topics) as u64;
         let padding = self.transfers.iter().map(|transfer| transfer.padding).max().unwrap_or(0);
         // No loop tries again within 25 ms. A topic has one for each lane and one to spare, and the
         // relay has as many again of its own.
-        let loops = (self.broker_topics().len() as u64 + 1) * 17;
+        let loops = (topics as u64 + 1) * 17;
         Limits {
             deliver_within: Some(deliver_within.into()),
             drain_within: Some(drain_within.into()),

@@ -9,8 +9,8 @@ use crate::store::{Limit, Row};
 
 /// Memory is counted in these parts of a batch, so that a small batch holds little of it.
 const PARTS_PER_BATCH: usize = 1024;
-/// What one table of one topic may use, so that a stuck one leaves room for the rest.
-const BATCHES_PER_ALLOWANCE: usize = 4;
+/// Each of a topic's two tables has half of the topic's room.
+const BATCHES_PER_ALLOWANCE: usize = Settings::BATCHES_PER_TOPIC_MAX / 2;
 
 /// All that one relay may hold.
 pub(super) struct Memory(Arc<Semaphore>);

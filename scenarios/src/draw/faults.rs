@@ -26,9 +26,13 @@ pub(super) fn draw(scenario: &mut Scenario, dice: &mut Dice) {
     }
     // With every kind on, each run would be the same blur. A few kinds at a time go deeper.
     let mut kinds = scenario.draw.kinds.clone();
-    let share = dice.pick(&[0.15, 0.3, 0.6]);
+    // One fault that excuses repeats excuses them all, so some runs have none of those.
+    let is_gentle = dice.chance(0.25);
+    let share = if is_gentle { 0.5 } else { dice.pick(&[0.15, 0.3, 0.6]) };
     while kinds.is_empty() {
-        kinds.extend(FaultKind::VARIANTS.iter().filter(|_| dice.chance(share)));
+        let allowed =
+            FaultKind::VARIANTS.iter().filter(|kind| !is_gentle || !kind.excuses_repeats());
+        kinds.extend(allowed.filter(|_| dice.chance(share)));
     }
     for _ in 0..dice.roll(scenario.draw.faults.div_ceil(2)..=scenario.draw.faults) {
         let kind = dice.pick(&kinds);
@@ -43,7 +47,7 @@ fn fault(kind: FaultKind, scenario: &Scenario, dice: &mut Dice) -> Option<Fault>
     let mut fault = Fault::new(kind);
     if family.is_message() {
         fault.transfer = Some(victim.id());
-        fault.times = dice.pick(&[None, None, Some(1), Some(2), Some(4)]);
+        fault.times = dice.pick(&[None, None, None, Some(1), Some(2), Some(4)]);
         fault.lasts = (kind == FaultKind::HandlerCrash).then(|| dice.millis(10..=500));
         if family == FaultFamily::Handler {
             let consumers: Vec<_> = scenario.processes.consumers().collect();
@@ -102,8 +106,8 @@ fn seam(kind: FaultKind, scenario: &Scenario, dice: &mut Dice) -> Option<(Seam, 
         Some(choices).filter(|choices| !choices.is_empty())
     };
     let favoured = match dice.roll(0..10) {
-        0..2 => choices(&[Operation::Publish]),
-        2..6 => choices(&BUSY_OPERATIONS),
+        0..4 => choices(&[Operation::Publish, Operation::Delete]),
+        4..7 => choices(&[dice.pick(&BUSY_OPERATIONS)]),
         _ => None,
     };
     favoured.or_else(|| choices(Operation::VARIANTS)).map(|choices| dice.pick(&choices))

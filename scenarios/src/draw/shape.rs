@@ -28,7 +28,7 @@ pub(super) fn draw(scenario: &mut Scenario, dice: &mut Dice) {
 
     let draw = &mut scenario.draw;
     draw.transfers = dice.roll(draw.transfers.div_ceil(8)..=draw.transfers);
-    draw.accounts = dice.pick(&[1, 2, 4, 8, 40]);
+    draw.accounts = dice.pick(&[1, 2, 4, 8, 40, 200]);
     draw.padding = dice.pick(&[0, 0, 50, 2000]);
     draw.variety = true;
     draw.within = Some(scenario.duration / dice.pick(&[1, 2, 2, 10]));

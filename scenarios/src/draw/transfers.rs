@@ -34,7 +34,10 @@ pub(super) fn draw(scenario: &mut Scenario, dice: &mut Dice) {
 }
 
 fn vary(transfer: &mut Transfer, duration: Duration, dice: &mut Dice) {
-    let [end, parts, keyless, open] = dice.roll([const { 0..100 }; 4]);
+    let [hot, end, parts, keyless, open] = dice.roll([const { 0..100 }; 5]);
+    if hot < 30 {
+        transfer.from = 0;
+    }
     transfer.end = match end {
         0..7 => Ending::Rollback,
         7..10 => Ending::Savepoint,

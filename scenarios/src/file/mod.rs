@@ -98,7 +98,7 @@ pub struct Draw {
     pub accounts: u16,
     /// The bytes that each of their messages carries beyond its own.
     pub padding: u32,
-    /// Some roll back, stay open for a while, have no key, or come in parts.
+    /// Some roll back, stay open for a while, have no key, or come in parts, and one account is busy.
     pub variety: bool,
     /// The most faults.
     pub faults: u32,

@@ -38,17 +38,20 @@ impl Checker for Bounded {
     }
 }
 
-/// Whether a fault that ended at `end` can still be felt.
-fn is_recent(facts: &Facts, end: Option<Time>) -> bool {
+/// Whether a fault that ended at `end` could still be felt at `time`.
+fn is_felt(facts: &Facts, end: Option<Time>, time: Time) -> bool {
     let afterglow = facts.limits.deliver_within.unwrap_or(Time::NEVER);
-    end.is_some_and(|end| facts.now.time <= end.plus(afterglow))
+    end.is_some_and(|end| time <= end.plus(afterglow))
 }
 
+/// A fault must have kept the sender from settling the copy before this one. The repeat itself can
+/// come much later, if its key is held.
 fn check_repeat(facts: &Facts) -> Check {
-    let Some((message, _)) = facts.delivery(None).filter(|(_, it)| it.count > 0) else {
+    let Some((message, delivery)) = facts.delivery(None).filter(|(_, it)| it.count > 0) else {
         return Ok(());
     };
-    match is_recent(facts, facts.weather.last_cause_of_repeats(&facts.topics[message.topic].name)) {
+    let cause = facts.weather.last_cause_of_repeats(&facts.topics[message.topic].name);
+    match is_felt(facts, cause, delivery.latest) {
         true => Ok(()),
         false => {
             Err(facts.breach(message, "reached the broker again, with no fault to cause that"))
@@ -63,9 +66,8 @@ fn check_spacing(facts: &Facts, consumer: Option<&Name>) -> Check {
     };
     let gap = facts.now.time.since(last);
     // A fault can lose the write that would have put the next try off.
-    if gap >= limit
-        || is_recent(facts, facts.weather.last_cause_of_delay(&facts.topics[message.topic].name))
-    {
+    let cause = facts.weather.last_cause_of_delay(&facts.topics[message.topic].name);
+    if gap >= limit || is_felt(facts, cause, last) {
         return Ok(());
     }
     Err(facts

@@ -51,6 +51,7 @@ pub(super) struct Message {
 pub(super) struct Delivery {
     /// The earliest and the latest point at which it can have been first delivered.
     pub first: Option<(Point, Point)>,
+    pub latest: Time,
     pub count: u32,
     pub own_failures: u32,
     pub last_own_failure: Option<Time>,
@@ -323,7 +324,7 @@ impl Delivery {
     fn deliver(&mut self, earliest: Point, latest: Point) {
         let (before, by) = self.first.unwrap_or((earliest, latest));
         self.first = Some((before.min(earliest), by));
-        self.count = self.count.saturating_add(1);
+        (self.latest, self.count) = (latest.time, self.count.saturating_add(1));
     }
 
     fn fail(&mut self, how: How, time: Time) {

@@ -90,8 +90,8 @@ impl Checker for OneEffect {
         match facts.owed().find(|(_, to, delivery)| *to != BROKER && delivery.count > 1) {
             Some((message, to, delivery)) => {
                 let name = facts.name_of(message, to);
-                Err(facts
-                    .breach(message, format!("took effect {} times for {name}", delivery.count)))
+                let what = format!("took effect {} times for {name}", delivery.count);
+                Err(Breach { time: delivery.latest, ..facts.breach(message, what) })
             }
             None => Ok(()),
         }

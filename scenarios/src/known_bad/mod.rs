@@ -52,7 +52,7 @@ pub enum Design {
     NoFence,
     /// Its leases never end.
     EternalLease,
-    /// Orders by the time in the id.
+    /// Orders by the UUIDv7, which follows a clock.
     OrdersByClock,
     /// Goes on with a key whose earlier message is parked.
     PassesParkedHead,

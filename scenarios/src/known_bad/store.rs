@@ -133,7 +133,7 @@ impl<C: Send + 'static> Store for FlawedStore<C> {
         let mut rows = self.inner.read_pending(topic, lanes, limit).await?;
         match self.design {
             IdCursor => rows.retain(|row| row.sequence > self.lane(topic, row.lane).highest_sent),
-            OrdersByClock => rows.sort_by_key(|row| time_of(row.message.id)),
+            OrdersByClock => rows.sort_by_key(|row| row.message.id),
             PassesParkedHead => rows.iter_mut().for_each(|row| row.held = false),
             DeletesBeforeSending if topic.consumer.is_none() => self.delete(topic, &rows).await?,
             CleansUpPending => {

@@ -1,7 +1,7 @@
 //! The handler of the SMS and statement services.
 
+use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
 
 use stormbox::{Envelope, Error, Failure, Handler, async_trait};
 
@@ -11,13 +11,15 @@ use crate::history::{How, What, digest};
 use crate::seams::Session;
 use crate::{FaultKind, Operation, Role, Visit};
 
+const TOLD_TO_PANIC: &str = "it is told to panic";
+
 /// Copies each announced movement into its service's book.
 pub(super) struct Bookkeeper<C>(pub Arc<Service<C>>);
 
 #[async_trait]
 impl<C: Send + 'static> Handler<Session<C>> for Bookkeeper<C> {
     async fn handle(&self, session: &mut Session<C>, message: &Envelope) -> Result<(), Failure> {
-        let Service { seams, process, .. } = &*self.0;
+        let Service { seams, process, plan, .. } = &*self.0;
         let Some(movement) = bank::movement(message) else { return Ok(()) };
         let (id, consumer) = (message.id.into(), process.role.name());
         seams.record(What::Handling {
@@ -26,8 +28,35 @@ impl<C: Send + 'static> Handler<Session<C>> for Bookkeeper<C> {
             consumer,
             digest: Some(digest(message)),
         });
-        let mut attempt = Attempt { service: &self.0, message, began: Some(seams.clock.now()) };
 
+        let mut attempt = Attempt { service: &self.0, message, failure: None };
+        let mut work = pin!(self.work(session, message, movement));
+        // The inbox's own timer began a moment earlier, and when it ends this future is dropped.
+        let nearly_the_limit = plan.settings.handler_timeout.mul_f32(0.9);
+        let result = match seams.clock.timeout(nearly_the_limit, &mut work).await {
+            Some(result) => result,
+            None => {
+                attempt.failure = Some(How::TimedOut);
+                work.await
+            }
+        };
+        attempt.failure = result.as_ref().err().map(|failure| failure.kind.into());
+        if result.as_ref().is_err_and(|failure| failure.reason == TOLD_TO_PANIC) {
+            // Unlike `panic!`, this prints nothing.
+            std::panic::resume_unwind(Box::new(TOLD_TO_PANIC));
+        }
+        result
+    }
+}
+
+impl<C: Send + 'static> Bookkeeper<C> {
+    async fn work(
+        &self,
+        session: &mut Session<C>,
+        message: &Envelope,
+        movement: Movement,
+    ) -> Result<(), Failure> {
+        let seams = &self.0.seams;
         let mishaps = match bank::transfer_of(message) {
             Some(number) => seams.visit(Visit::Handler(number, message.id)).await,
             None => Vec::new(),
@@ -36,26 +65,15 @@ impl<C: Send + 'static> Handler<Session<C>> for Bookkeeper<C> {
         if trouble == Some(FaultKind::HandlerHang) {
             std::future::pending::<()>().await;
         }
-        let work = self.write(session, message, movement);
-        let result = seams.around(Operation::Handle, work).await.and_then(|()| match trouble {
-            Some(FaultKind::HandlerFail | FaultKind::HandlerPanic) => {
-                Err(Failure::retry("it is told to fail"))
-            }
+        seams.around(Operation::Handle, self.write(session, message, movement)).await?;
+        match trouble {
+            Some(FaultKind::HandlerFail) => Err(Failure::retry("it is told to fail")),
+            Some(FaultKind::HandlerPanic) => Err(Failure::retry(TOLD_TO_PANIC)),
             Some(FaultKind::HandlerReject) => Err(Failure::reject("it is told to refuse")),
             _ => Ok(()),
-        });
-        attempt.end(result.as_ref().err().map(|failure| failure.kind.into()));
-        if trouble == Some(FaultKind::HandlerPanic)
-            && result == Err(Failure::retry("it is told to fail"))
-        {
-            // Unlike `panic!`, this prints nothing.
-            std::panic::resume_unwind(Box::new("it is told to panic"));
         }
-        result
     }
-}
 
-impl<C: Send + 'static> Bookkeeper<C> {
     async fn write(
         &self,
         session: &mut Session<C>,
@@ -75,33 +93,18 @@ impl<C: Send + 'static> Bookkeeper<C> {
     }
 }
 
-/// Records how an attempt failed. One that runs out of time is simply dropped.
+/// Records how an attempt failed, when it ends or is dropped.
 struct Attempt<'a, C> {
     service: &'a Service<C>,
     message: &'a Envelope,
-    began: Option<Duration>,
-}
-
-impl<C> Attempt<'_, C> {
-    fn end(&mut self, failure: Option<How>) {
-        self.began = None;
-        if let Some(how) = failure {
-            let (id, consumer) = (self.message.id.into(), Some(self.service.process.role.name()));
-            self.service.seams.record(What::Failed { id, consumer, how });
-        }
-    }
+    failure: Option<How>,
 }
 
 impl<C> Drop for Attempt<'_, C> {
     fn drop(&mut self) {
-        let Service { seams, plan, .. } = self.service;
-        // A simulated clock moves in ticks, so it can lag a timer a little.
-        let nearly_the_limit = plan.settings.handler_timeout.mul_f32(0.9);
-        if self
-            .began
-            .is_some_and(|began| seams.clock.now().saturating_sub(began) >= nearly_the_limit)
-        {
-            self.end(Some(How::TimedOut));
+        if let Some(how) = self.failure {
+            let (id, consumer) = (self.message.id.into(), Some(self.service.process.role.name()));
+            self.service.seams.record(What::Failed { id, consumer, how });
         }
     }
 }
