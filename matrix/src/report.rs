@@ -53,6 +53,8 @@ pub struct Outcome {
 
 #[derive(Serialize)]
 pub struct CellReport {
+    #[serde(skip)]
+    name: String,
     database: String,
     broker: String,
     provider: String,
@@ -91,6 +93,7 @@ impl CellReport {
     pub fn new(cell: &Cell, provider: String, seed: u64, scenarios: Vec<Outcome>) -> Self {
         let count = |status| scenarios.iter().filter(|one| one.status == status).count();
         Self {
+            name: cell.name(),
             database: cell.database.to_string(),
             broker: cell.broker.to_string(),
             provider,
@@ -101,10 +104,6 @@ impl CellReport {
             skipped: count(Status::Skipped),
             scenarios,
         }
-    }
-
-    fn name(&self) -> String {
-        format!("{}-{}", self.database, self.broker)
     }
 }
 
@@ -122,7 +121,7 @@ pub fn print(cells: &[CellReport], json: bool) -> Result<()> {
     for cell in cells {
         for outcome in cell.scenarios.iter().filter(|one| !one.details().is_empty()) {
             let places = notes.entry((outcome.status, outcome.details())).or_default();
-            places.push(format!("{} on {}", outcome.name, cell.name()));
+            places.push(format!("{} on {}", outcome.name, cell.name));
         }
     }
     for ((status, details), places) in notes {
@@ -163,7 +162,7 @@ fn grid(cells: &[CellReport]) -> Table {
 pub fn write_junit(cells: &[CellReport], path: &Path) -> Result<()> {
     let mut report = Report::new("matrix");
     for cell in cells {
-        let mut suite = TestSuite::new(cell.name());
+        let mut suite = TestSuite::new(cell.name.as_str());
         suite.add_test_cases(cell.scenarios.iter().map(|outcome| test_case(cell, outcome)));
         report.add_test_suite(suite);
     }
@@ -184,6 +183,6 @@ fn test_case(cell: &CellReport, outcome: &Outcome) -> TestCase {
         status.set_message(problem.as_str()).set_description(outcome.details().join("\n"));
     }
     let mut case = TestCase::new(outcome.name.as_str(), status);
-    case.set_classname(cell.name()).set_time(Duration::from_secs_f64(outcome.seconds));
+    case.set_classname(cell.name.as_str()).set_time(Duration::from_secs_f64(outcome.seconds));
     case
 }

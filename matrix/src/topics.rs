@@ -2,9 +2,9 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use futures_util::{StreamExt, stream};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::{Message, Offset, TopicPartitionList};
@@ -55,9 +55,8 @@ impl Topics {
             client.create_topic(&topic, &borrowed(&consumers)).await?;
         }
         if self.is_kafka() {
-            // A new Kafka sets up its groups when it is first asked about one, which takes seconds.
             let consumer = self.kafka_consumer()?;
-            spawn_blocking(move || consumer.committed(GROUPS_TIMEOUT).map(drop)).await??;
+            spawn_blocking(move || await_groups(&consumer)).await??;
         }
         Ok(())
     }
@@ -156,6 +155,16 @@ impl Topics {
         };
         What::Arrived { id: id.as_str().into(), digest: Some(digest(&message)) }
     }
+}
+
+/// A new Kafka sets up its groups when it is first asked about one, and refuses until it has.
+fn await_groups(consumer: &BaseConsumer) -> Result<()> {
+    let began = Instant::now();
+    while let Err(error) = consumer.committed(GROUPS_TIMEOUT) {
+        ensure!(began.elapsed() < GROUPS_TIMEOUT, "Kafka serves no consumer group: {error}");
+        std::thread::sleep(POLL);
+    }
+    Ok(())
 }
 
 fn borrowed(names: &[String]) -> Vec<&str> {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::os::unix::process::ExitStatusExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -145,6 +145,8 @@ impl Member {
             self.briefing.since = self.history.now();
         }
         let mut command = Command::new(this_program()?);
+        // What `ps` shows.
+        command.arg0(format!("stormbox-{}", self.process));
         command.arg("--child").stdin(Stdio::piped()).stdout(Stdio::piped());
         command.stderr(File::options().create(true).append(true).open(&self.log)?);
         let mut child = stormbox_servers::Process::spawn(command)?;
