@@ -39,7 +39,7 @@ impl Explorer<'_> {
     /// `progress` is told how many of how many first faults are done.
     pub fn run(&self, progress: impl Fn(u64, u64) + Sync) -> Exploration {
         let sites = self.sites(self.plan, Duration::ZERO);
-        let firsts: Vec<_> = sites.iter().flat_map(|site| self.faults_at(site)).collect();
+        let firsts = self.faults(&sites, Duration::ZERO);
         let exploration =
             Mutex::new(Exploration { visits: sites.len() as u64, ..Exploration::default() });
         let attempt = |place, plan: Plan, count: fn(&mut Exploration) -> &mut u64| {
@@ -60,12 +60,8 @@ impl Explorer<'_> {
         parallel::until_none(self.jobs, |place| {
             let single = with(self.plan, [firsts.get(place as usize)?.clone()]);
             let fired_at = attempt(place, single.clone(), |it| &mut it.singles);
-            for site in fired_at
-                .filter(|_| self.pairs)
-                .map(|at| self.sites(&single, at))
-                .unwrap_or_default()
-            {
-                for second in self.faults_at(&site) {
+            if let Some(at) = fired_at.filter(|_| self.pairs) {
+                for second in self.faults(&self.sites(&single, at), at) {
                     attempt(firsts.len() as u64 + place, with(&single, [second]), |it| {
                         &mut it.pairs
                     });
@@ -108,6 +104,25 @@ impl Explorer<'_> {
             .map(|event| &event.what)
             .filter_map(site)
             .collect()
+    }
+
+    /// Each fault of a seam at each site, and each fault of a message at its first try from `since` on.
+    fn faults(&self, sites: &[Site], since: Duration) -> Vec<Fault> {
+        let mut faults: Vec<_> = sites.iter().flat_map(|site| self.faults_at(site)).collect();
+        let consumes = self.plan.processes.consumers().next().is_some();
+        let applies = |kind: &&FaultKind| {
+            kind.family() == FaultFamily::Send || consumes && kind.family() == FaultFamily::Handler
+        };
+        for transfer in &self.plan.transfers {
+            let of_transfer = |&kind| Fault {
+                transfer: transfer.number,
+                at: since,
+                times: Some(1),
+                ..Fault::new(kind)
+            };
+            faults.extend(FaultKind::VARIANTS.iter().filter(applies).map(of_transfer));
+        }
+        faults
     }
 
     fn faults_at(&self, Site(site): &Site) -> Vec<Fault> {

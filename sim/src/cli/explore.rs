@@ -13,7 +13,7 @@ use crate::report::counted;
 
 #[derive(clap::Args)]
 pub(super) struct Explore {
-    /// A small scenario or file, such as one-transfer. The pairs grow with the square of its length
+    /// A small scenario or file, such as one-message. The pairs grow with the square of its length
     #[arg(value_name = "NAME|FILE")]
     scenario: String,
     /// The seed of the plan and of every schedule
