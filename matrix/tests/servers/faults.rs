@@ -10,6 +10,8 @@ use crate::support::Desk;
 /// What was under way when a fault began may still be reported for this long.
 const ECHO: Duration = Duration::from_secs(1);
 
+type SignOfLife<'a> = &'a dyn Fn(&Event) -> bool;
+
 #[test]
 fn each_fault_bites_on_postgres_and_kafka() {
     each_fault_bites("--database postgres --broker kafka");
@@ -38,7 +40,7 @@ fn each_fault_bites(cell: &str) {
     let commit =
         |event: &Event| event.by == "app-0" && matches!(event.what, What::Committed { .. });
     let payout = |event: &Event| confirm(event) && topics[event.what.id().unwrap()] == "payouts";
-    let silenced: [(&str, &dyn Fn(&Event) -> bool); 12] = [
+    let silenced: [(&str, SignOfLife); 12] = [
         ("handler-crash", &|event| event.by == "statements-0"),
         ("pause", &|event| event.by == "relay-0"),
         ("crash", &|event| event.by == "app-0"),
