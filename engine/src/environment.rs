@@ -68,6 +68,21 @@ impl Environment {
         }
     }
 
+    /// Waits for a call of the database, and calls `step_aside` if that takes a whole lease. An
+    /// instance that cannot use the database must not keep work from those that can.
+    pub async fn stepping_aside<T>(
+        &self,
+        step_aside: impl FnOnce(),
+        call: impl Future<Output = T>,
+    ) -> T {
+        let mut call = pin!(call);
+        if let Some(output) = self.clock.timeout(self.settings.lease, &mut call).await {
+            return output;
+        }
+        step_aside();
+        call.await
+    }
+
     /// Puts a deadline on a broker call.
     pub async fn broker_call<T>(
         &self,
@@ -77,9 +92,8 @@ impl Environment {
         answer.unwrap_or_else(|| Err(Failure::unavailable("the broker did not answer in time")))
     }
 
-    /// Waits out any outage, and fails only on wrong settings or tables.
+    /// Waits out any outage, and fails only on wrong tables.
     pub async fn verify(&self) -> Result<(), Error> {
-        self.settings.check()?;
         let is_final = |kind| kind == StoreErrorKind::Schema;
         Ok(self.store_call_until("check the tables", is_final, || self.store.verify()).await?)
     }

@@ -10,6 +10,7 @@ mod error;
 mod failure;
 mod inbox;
 mod outbox;
+mod quota;
 mod relay;
 mod settings;
 #[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]

@@ -30,6 +30,9 @@ pub struct Settings {
     /// How long a handler may run. Running longer spends an attempt.
     #[cfg_attr(feature = "serde", serde(with = "humantime_serde"))]
     pub handler_timeout: Duration,
+    /// How many handlers of an inbox run at once, beyond one for each topic. Keep it well under
+    /// the store's connections for handlers, or slow topics can take them all.
+    pub extra_handlers_max: usize,
     /// A message is dead after this many failures of its own.
     pub attempts_max: u32,
     /// A message is dead once this many processes in a row have vanished while handling it.
@@ -65,6 +68,7 @@ impl Default for Settings {
             store_timeout: Duration::from_secs(5),
             broker_timeout: Duration::from_secs(5),
             handler_timeout: Duration::from_secs(30),
+            extra_handlers_max: 16,
             attempts_max: 20,
             crashes_max: 5,
             retry_delay_min: Duration::from_secs(1),
@@ -120,6 +124,7 @@ impl Settings {
         )?;
         require((1..=100_000).contains(&self.batch_rows), "batch_rows", "between 1 and 100,000")?;
         require((1..=1 << 30).contains(&self.batch_bytes), "batch_bytes", "between 1 and 1 GiB")?;
+        require(self.extra_handlers_max <= 100_000, "extra_handlers_max", "at most 100,000")?;
         require(self.attempts_max >= 1, "attempts_max", "at least 1")?;
         require(self.crashes_max >= 3, "crashes_max", "at least 3")?;
         require(self.inbox_backlog_max >= 1, "inbox_backlog_max", "at least 1")?;

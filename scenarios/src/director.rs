@@ -225,7 +225,7 @@ impl Cue {
                 process: strike.process.map(|process| process.to_string().into()),
                 topic: strike.fault.topic.clone(),
                 momentary: !strike.has_end(),
-                delays: strike.fault.kind.excuses_delay(),
+                delays: strike.fault.kind.excuses_delay() && !strike.fault.tolerated,
                 repeats: strike.fault.kind.excuses_repeats(),
             })),
             Self::End(strike) => What::Recovered { number: strike.number },

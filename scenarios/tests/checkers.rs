@@ -101,6 +101,12 @@ fn no_loss() {
     assert_tells_apart(NoLoss, "1 store 1 a t k; [2 arrived a|]");
     assert_tells_apart(NoLoss, "1 store 1 a t k; [2 remaining a|]");
     assert_tells_apart(NoLoss, "1 store 1 a t k; [2 discard a|]");
+    let by = |consumer| format!(r#"3 discard "id":"a","consumer":"{consumer}""#);
+    let both = format!(
+        r#"0 subscribed "consumer":"mail","topic":"read"; 1 store 1 a read k; 2 arrived a; {}"#,
+        by("mail")
+    );
+    assert_tells_apart(NoLoss, &format!("{both}; [{}|]", by("sms")));
     assert_tells_apart(NoLoss, "1 enqueue 1 a t k; 1 committing 1; [|3 committed 1]");
     assert_tells_apart(
         NoLoss,
@@ -166,6 +172,10 @@ fn key_order() {
         KeyOrder,
         &format!("{arrived}; [3 effect 3 a; 4 effect 4 b|3 effect 4 b; 4 effect 3 a]"),
     );
+    assert_tells_apart(
+        KeyOrder,
+        &format!("{arrived}; [3 handling 3 a; 3 effect 3 b|3 handling 3 b; 3 effect 3 a]"),
+    );
     // A commit that is learnt of late may have happened as soon as it was sent.
     let unknown = "3 handling 3 a; [3 committing 3; 4 effect 4 b|4 effect 4 b; 5 committing 3]; 6 committed 3";
     assert_tells_apart(KeyOrder, &format!("{arrived}; {unknown}"));
@@ -215,6 +225,10 @@ fn isolation() {
 #[test]
 fn drains() {
     assert_tells_apart(Drains, "1 storm; 1 store 1 a t k; 30 calm; [40|41] arrived a");
+    assert_tells_apart(
+        Drains,
+        "1 healed; 30 store 1 a t k; 31 failed a refused; [50|51] arrived a",
+    );
     assert_tells_apart(Drains, "1 store 1 a read k; 2 arrived a; [12|13] effect 2 a");
     assert_tells_apart(Drains, "1 store 1 a t k; 2 failed a refused; 5 healed; [25|26] arrived a");
     assert_tells_apart(Drains, "1 store 1 a t k; 2 failed a refused; [|5 healed]; 6 remaining a");

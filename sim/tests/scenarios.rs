@@ -6,10 +6,30 @@
 use std::num::NonZeroUsize;
 
 use libtest_mimic::{Arguments, Failed, Trial};
-use stormbox_scenarios::catalog;
-use stormbox_sim::{Broken, Case, Report, RuntimeKind, Sweep};
+use stormbox_scenarios::{Design, Scenario, catalog};
+use stormbox_sim::{Broken, Case, Report, RuntimeKind, Sweep, run};
 
 const SEEDS: u64 = 12;
+
+/// A scenario that is written for a mistake must catch it.
+const MISTAKES: [(&str, Design); 16] = [
+    ("backoff-keeps-order", Design::PassesParkedHead),
+    ("blocked-rows-ahead", Design::BlockedRowsFillBatch),
+    ("cleanup-spares-undelivered", Design::NeverPurges),
+    ("clock-steps-back", Design::OrdersByClock),
+    ("commit-before-delete", Design::RangeDelete),
+    ("delete-deadlocks", Design::ResendsAfterDeadlock),
+    ("failed-attempts-leave-nothing", Design::HandlerEnqueuesApart),
+    ("killed-relay-resumes", Design::EternalLease),
+    ("killed-with-buffered-batch", Design::AckBeforeConfirm),
+    ("large-backlog", Design::ReadsEverything),
+    ("late-commit", Design::IdCursor),
+    ("long-outage", Design::OutageSpendsAttempts),
+    ("paused-owner", Design::NoFence),
+    ("redelivery", Design::NoDeduplication),
+    ("refused-head-of-batch", Design::PipelinesPastRefusal),
+    ("renamed-route", Design::OneBreakerForAll),
+];
 
 fn main() -> anyhow::Result<std::process::ExitCode> {
     let first = setting("STORMBOX_SEED")?;
@@ -27,13 +47,23 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         let case = Case { name: name.into(), scenario };
         Trial::test(name, move || check(sweep, case))
     };
-    let trials = catalog::all()?.into_iter().map(trial).collect();
+    let mut trials: Vec<_> = catalog::all()?.into_iter().map(trial).collect();
+    for (name, design) in MISTAKES {
+        let scenario = Scenario { design: Some(design), ..catalog::find(name)? };
+        trials.push(Trial::test(format!("{name} catches {design}"), move || catches(&scenario)));
+    }
     Ok(libtest_mimic::run(&Arguments::from_args(), trials).exit_code())
 }
 
 fn setting(name: &str) -> anyhow::Result<Option<u64>> {
     let parse = |text: String| text.parse().map_err(|error| anyhow::anyhow!("{name}: {error}"));
     std::env::var(name).ok().map(parse).transpose()
+}
+
+fn catches(scenario: &Scenario) -> Result<(), Failed> {
+    let broken = |seed| Some(run(&scenario.plan(seed), seed, RuntimeKind::FASTEST).failure?.broken);
+    let is_caught = (0..SEEDS).any(|seed| matches!(broken(seed), Some(Broken::Promise(_))));
+    is_caught.then_some(()).ok_or_else(|| "no promise broke".into())
 }
 
 fn check(sweep: Sweep, case: Case) -> Result<(), Failed> {

@@ -1,10 +1,4 @@
-//! The destination that is a handler.
-//!
-//! A lane's messages run one at a time, so if one of them kills the process, it is the lane's first
-//! when the next owner arrives. That owner counts a crash against it, and from then on records each
-//! run before it starts. Its neighbours in other lanes look just as guilty, so from the second crash
-//! a message runs with no other beside it, and only the culprit's count keeps rising
-//! (scenarios/files/handler-kills-process.toml).
+//! The destination that is a handler. A lane's messages run one at a time.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -12,10 +6,11 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::FutureExt;
-use tokio::sync::RwLock;
 
 use super::Handler;
+use super::suspects::Suspects;
 use crate::environment::Environment;
+use crate::quota::Quota;
 use crate::relay::{Destination, Round, StoppedKeys};
 use crate::store::{Completion, Row, StoreErrorKind, Table, Topic, Transactional, Tries};
 use crate::{Failure, FailureKind};
@@ -24,14 +19,15 @@ const LANE_ROWS_MAX: usize = 64;
 /// A round starts no message after this long, so that a slow handler gives its memory and its lane
 /// back in time.
 const ROUND_DURATION_MAX: Duration = Duration::from_secs(1);
-const CRASHES_BEFORE_RUNNING_ALONE: u32 = 2;
+
 const CRASHED: &str = "a process crashed or froze, possibly while it handled this message";
 
 pub(super) struct Dispatcher<S: Transactional> {
     pub store: Arc<S>,
     pub handler: Arc<dyn Handler<S::Connection>>,
-    /// Shared by all the inbox's handlers. A message that must run alone takes it exclusively.
-    pub turns: Arc<RwLock<()>>,
+    /// One for each handler that runs.
+    pub slots: Quota,
+    pub suspects: Arc<Suspects>,
 }
 
 enum Attempt {
@@ -63,7 +59,7 @@ impl<S: Transactional> Destination for Dispatcher<S> {
                 return;
             }
             if !stopped.includes(row) {
-                let crashes = row.tries.crashes.max(std::mem::take(&mut suspected).into());
+                let crashes = self.suspects.crashes(row, std::mem::take(&mut suspected));
                 if !self.dispatch(round, row, Tries { crashes, ..row.tries }).await {
                     stopped.add(row);
                     round.write_changes().await;
@@ -90,19 +86,19 @@ impl<S: Transactional> Dispatcher<S> {
             return false;
         }
 
-        let _turn = match tries.crashes >= CRASHES_BEFORE_RUNNING_ALONE {
-            true => (None, Some(self.turns.write().await)),
-            false => (Some(self.turns.read().await), None),
-        };
-        if recorded && round.may_deliver() {
-            round.mark(row, Tries { crashes: tries.crashes + 1, ..tries }, CRASHED);
-            round.write_changes().await;
-        }
+        let _turn = (self.suspects.turn(tries.crashes).await, self.slots.take(1).await);
         if !round.may_deliver() {
             return false;
         }
+        if recorded {
+            round.mark(row, Tries { crashes: tries.crashes + 1, ..tries }, CRASHED);
+            round.write_changes().await;
+        }
 
-        let attempt = self.attempt(round, row).await;
+        let attempt = match round.may_deliver() {
+            true => self.attempt(round, row).await,
+            false => Attempt::Interrupted,
+        };
         let undecided = match &attempt {
             Attempt::Committed => false,
             Attempt::Failed(failure) => failure.kind == FailureKind::Unavailable,
@@ -163,9 +159,9 @@ impl<S: Transactional> Dispatcher<S> {
                 )));
             }
         };
-        match environment.store_call(transaction.rollback()).await {
-            Ok(()) => Attempt::Failed(failure),
-            Err(error) => interrupted(error),
-        }
+        // A lost connection may be an outage or the handler's own doing, so it spends no attempt.
+        // If the database is there after all, parking lets the lane's other keys go on.
+        let rollback = environment.store_call(transaction.rollback()).await;
+        Attempt::Failed(rollback.map_or_else(Failure::blocked, |()| failure))
     }
 }

@@ -37,7 +37,7 @@ impl Intake {
                 Ok(()) => failures = 0,
                 Err(failure) => {
                     tracing::warn!(topic = %self.topic, %failure, "cannot consume; backing off");
-                    (*subscription, room) = (None, 0);
+                    *subscription = None;
                     self.environment.back_off(&mut failures).await;
                 }
             }
@@ -52,49 +52,45 @@ impl Intake {
     ) -> Result<(), Failure> {
         let Self { environment, topic, .. } = self;
         if *room == 0 {
-            *room = self.wait_for_room(subscription.is_some()).await?;
+            *room = self.wait_for_room(subscription).await;
         }
-        let subscription = match subscription {
-            Some(subscription) => subscription,
+        let reader = match subscription {
+            Some(reader) => reader,
             None => {
                 let consumer = topic.consumer.as_deref().unwrap_or_default();
                 let subscribe = self.broker.subscribe(consumer, &topic.name);
                 subscription.insert(environment.broker_call(subscribe).await?)
             }
         };
-        let batch = subscription.receive(environment.batch_limit()).await?;
+        let batch = reader.receive(environment.batch_limit()).await?;
         let arrivals = arrivals(batch, &topic.name, &*environment.clock);
 
         // In place: a message handed back to the broker could be passed by a later one of its key.
+        // The subscription is dropped at most once for a batch, since a broker may drop a message
+        // that comes back too often (scenarios/files/consumer-loses-database.toml).
         let admit = || environment.store.admit(topic, &arrivals);
-        let admissions = self
-            .within_lease(environment.store_call_forever("store received messages", admit))
-            .await?;
+        let admit = environment.store_call_forever("store received messages", admit);
+        let admissions = environment.stepping_aside(|| *subscription = None, admit).await;
         let appended = admissions.iter().filter(|&&admission| admission != Admission::Repeat);
         *room = room.saturating_sub(appended.count());
         self.admitted.notify_one();
-        environment.broker_call(subscription.acknowledge()).await
-    }
-
-    /// Leaves a backlog in the broker, which is made for one, while the handlers are behind.
-    async fn wait_for_room(&self, is_subscribed: bool) -> Result<usize, Failure> {
-        let Environment { store, clock, settings } = &self.environment;
-        loop {
-            let count = || store.backlog(&self.topic, settings.inbox_backlog_max);
-            let count = self.environment.store_call_forever("count the backlog", count);
-            let backlog = if is_subscribed { self.within_lease(count).await? } else { count.await };
-            if backlog < settings.inbox_backlog_max {
-                return Ok(settings.inbox_backlog_max - backlog);
-            }
-            clock.sleep(settings.poll_max).await;
+        match subscription {
+            Some(reader) => environment.broker_call(reader.acknowledge()).await,
+            None => Ok(()),
         }
     }
 
-    /// An instance that cannot reach the database must give its share of the topic up, or it would
-    /// keep that from the instances that can (scenarios/files/consumer-loses-database.toml).
-    async fn within_lease<T>(&self, call: impl Future<Output = T>) -> Result<T, Failure> {
-        let Environment { clock, settings, .. } = &self.environment;
-        let output = clock.timeout(settings.lease, call).await;
-        output.ok_or_else(|| Failure::unavailable("the database has been away for a whole lease"))
+    /// Leaves a backlog in the broker, which is made for one, while the handlers are behind.
+    async fn wait_for_room(&self, subscription: &mut Option<Box<dyn Subscription>>) -> usize {
+        let environment @ Environment { store, clock, settings } = &self.environment;
+        loop {
+            let count = || store.backlog(&self.topic, settings.inbox_backlog_max);
+            let count = environment.store_call_forever("count the backlog", count);
+            let backlog = environment.stepping_aside(|| *subscription = None, count).await;
+            if backlog < settings.inbox_backlog_max {
+                return settings.inbox_backlog_max - backlog;
+            }
+            clock.sleep(settings.poll_max).await;
+        }
     }
 }

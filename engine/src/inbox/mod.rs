@@ -8,6 +8,7 @@ mod arrival;
 mod dispatch;
 mod intake;
 mod purge;
+mod suspects;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,13 +16,14 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, Semaphore};
 
 use self::dispatch::Dispatcher;
 use self::intake::Intake;
 use crate::broker::Broker;
 use crate::envelope::check_name;
 use crate::environment::{Environment, Stop};
+use crate::quota::Quota;
 use crate::relay::{self, Destination, Routes};
 use crate::store::{Topic, Transactional};
 use crate::{Clock, Envelope, Error, Failure, Settings, TokioClock};
@@ -85,6 +87,7 @@ impl<S: Transactional> Inbox<S> {
     }
 
     async fn run_until(self, stop: Arc<Stop>) -> Result<(), Error> {
+        self.settings.check()?;
         let destinations = self.destinations()?;
         let Self { store, broker, clock, settings, .. } = self;
         let environment = Environment { store, clock: clock.clone(), settings };
@@ -113,18 +116,21 @@ impl<S: Transactional> Inbox<S> {
     }
 
     fn destinations(&self) -> Result<BTreeMap<Topic, Arc<dyn Destination>>, Error> {
-        let turns = Arc::default();
+        let suspects = Arc::default();
+        let extra_slots = Arc::new(Semaphore::new(self.settings.extra_handlers_max));
         let mut destinations = BTreeMap::<_, Arc<dyn Destination>>::new();
         for (topic, handler) in &self.handlers {
             let invalid = |reason: String| Error::Handler { topic: topic.to_string(), reason };
             check_name("consumer", topic.consumer.as_deref().unwrap_or_default())
                 .and(check_name("topic", &topic.name))
                 .map_err(|error| invalid(error.to_string()))?;
-            let (store, handler, turns) = (self.store.clone(), handler.clone(), Arc::clone(&turns));
-            if destinations
-                .insert(topic.clone(), Arc::new(Dispatcher { store, handler, turns }))
-                .is_some()
-            {
+            let dispatcher = Dispatcher {
+                store: self.store.clone(),
+                handler: handler.clone(),
+                slots: Quota::new(1, &extra_slots),
+                suspects: Arc::clone(&suspects),
+            };
+            if destinations.insert(topic.clone(), Arc::new(dispatcher)).is_some() {
                 return Err(invalid("it already has one".to_owned()));
             }
         }

@@ -43,6 +43,7 @@ struct State {
     term: Term,
     alive_until: Duration,
     missed_beats: u64,
+    is_blind: bool,
     serving: BTreeSet<Topic>,
     shares: BTreeMap<Topic, Share>,
 }
@@ -78,6 +79,11 @@ impl Membership {
         self.refresh();
     }
 
+    /// While its polls fail a relay lets its lease end (scenarios/files/relay-cannot-read.toml).
+    pub fn set_blind(&self, is_blind: bool) {
+        self.state().is_blind = is_blind;
+    }
+
     /// Asks for an early heartbeat, to learn who else is serving.
     pub fn refresh(&self) {
         self.beat_soon.notify_one();
@@ -89,6 +95,9 @@ impl Membership {
         let interval = settings.lease / BEATS_PER_LEASE;
         let spacing = interval / EARLY_BEATS_PER_BEAT;
         loop {
+            while self.state().is_blind {
+                clock.sleep(spacing).await;
+            }
             let topics = self.state().serving.iter().cloned().collect();
             let member = Member { relay: self.relay, topics };
             // The database counts the lease from some later moment, so ours never outlasts it.

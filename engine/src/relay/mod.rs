@@ -62,6 +62,7 @@ impl Relay {
     /// It outlasts any outage, and fails only on wrong settings or tables. Dropping the future
     /// is as safe as a crash: other relays take over when the lease ends.
     pub async fn run(self, shutdown: impl Future) -> Result<(), Error> {
+        self.environment.settings.check()?;
         let stop = Arc::new(Stop::default());
         let routes = Routes::Broker(Arc::new(Publisher(self.broker)));
         let work = async {

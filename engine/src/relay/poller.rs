@@ -36,7 +36,10 @@ async fn poll(shared: &Arc<Shared>, routes: &Routes, workers: &mut Workers) {
     let mut pause = settings.poll_min;
     loop {
         let survey = || store.survey(shared.membership.relay, &consumers);
-        let mut sightings = environment.store_call_forever("poll for messages", survey).await;
+        let survey = environment.store_call_forever("poll for messages", survey);
+        let mut sightings =
+            environment.stepping_aside(|| shared.membership.set_blind(true), survey).await;
+        shared.membership.set_blind(false);
         sightings.sort_by(|a, b| a.topic.cmp(&b.topic));
         for of_topic in sightings.chunk_by(|a, b| a.topic == b.topic) {
             workers.tell(shared, routes, of_topic);

@@ -155,8 +155,7 @@ impl Round {
         };
         // A batch can fail whole, so only its first is logged.
         if row.table == Table::Outbox && self.changes.is_empty() {
-            // A handler may have quoted the payload in its reason.
-            let reason = self.topic.consumer.is_none().then_some(&*failure.reason);
+            let reason = loggable_reason(&self.topic, &failure);
             tracing::warn!(topic = %self.topic, id = %row.message.id, kind = ?failure.kind, reason, "message parked");
         }
         self.changes.push(Change::Retry { row: row.id(), tries, delay, reason: failure.reason });
@@ -197,6 +196,11 @@ impl Round {
             }
         }
     }
+}
+
+/// A handler may have quoted the payload in its reason, so only a broker's is logged.
+pub(super) fn loggable_reason<'f>(topic: &Topic, failure: &'f Failure) -> Option<&'f str> {
+    topic.consumer.is_none().then_some(&failure.reason)
 }
 
 /// Keys whose next message must wait for another round.

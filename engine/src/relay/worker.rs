@@ -10,10 +10,13 @@ use tokio::sync::mpsc;
 use super::lanes::{Lanes, Turn};
 use super::membership::Term;
 use super::memory::{self, Allowance, Reservation};
-use super::round::{Outcome, Round};
+use super::round::{Outcome, Round, loggable_reason};
 use super::{Destination, Shared};
 use crate::store::{Claimed, Confirmed, Fence, Lease, Limit, Owner, Row, Sighting, Table, Topic};
 use crate::{Failure, FailureKind};
+
+/// A relay whose reads fail this often in a row leaves the topic to the others for a while.
+const FAILED_READS_MAX: u32 = 3;
 
 /// A round that has ended. Its lane stays busy, and its memory counted, until its rows are removed.
 struct Finished {
@@ -25,6 +28,7 @@ struct Finished {
 enum Event {
     ChangedHands { asked: Vec<Lease>, won: Vec<Claimed>, term: Term },
     Read { turns: Vec<Turn>, limit: Limit, rows: Vec<Row>, memory: Reservation },
+    ReadFailed(Vec<Turn>, Failure),
     Delivered(Finished),
     Removed(Vec<Finished>),
 }
@@ -44,6 +48,7 @@ pub(super) struct Worker {
     serving: bool,
     /// Outages and failed probes since a message last got through.
     outages: u32,
+    failed_reads: u32,
     probe: Fuse<BoxFuture<'static, Result<(), Failure>>>,
 }
 
@@ -60,6 +65,7 @@ impl Worker {
             removals: 0,
             serving: false,
             outages: 0,
+            failed_reads: 0,
             probe: Fuse::terminated(),
         }
     }
@@ -108,15 +114,22 @@ impl Worker {
                 self.lanes.changed_hands(&asked, &won, term)
             }
             Event::Read { turns, limit, rows, memory } => {
-                self.start_rounds(turns, limit, rows, memory)
+                self.failed_reads = 0;
+                self.start_rounds(turns, limit, rows, memory);
             }
-            Event::Delivered(mut finished) => {
+            Event::ReadFailed(turns, failure) => {
+                turns.into_iter().for_each(|turn| self.lanes.finished(turn, false));
+                self.failed_reads = self.failed_reads.saturating_add(1);
+                if self.failed_reads >= FAILED_READS_MAX {
+                    self.stop_serving(&failure);
+                }
+            }
+            Event::Delivered(finished) => {
                 if finished.outcome.delivered {
                     self.outages = 0;
                 }
-                if let Some(failure) = finished.outcome.outage.take().filter(|_| self.serving) {
-                    self.set_serving(false);
-                    self.back_off(&failure);
+                if let Some(failure) = &finished.outcome.outage {
+                    self.stop_serving(failure);
                 }
                 if finished.outcome.confirmed.is_empty() {
                     self.finish(finished);
@@ -147,8 +160,16 @@ impl Worker {
         self.shared.membership.set_serving(&self.topic, serving);
     }
 
+    fn stop_serving(&mut self, failure: &Failure) {
+        if self.serving {
+            self.set_serving(false);
+            self.back_off(failure);
+        }
+    }
+
     fn back_off(&mut self, failure: &Failure) {
-        tracing::warn!(topic = %self.topic, %failure, "cannot deliver this topic; backing off");
+        let reason = loggable_reason(&self.topic, failure);
+        tracing::warn!(topic = %self.topic, reason, "cannot deliver this topic; backing off");
         self.outages = self.outages.saturating_add(1);
         self.start_probe();
     }
@@ -243,12 +264,16 @@ impl Worker {
                 Table::Outbox => environment.store.read_pending(&topic, &lanes, limit),
                 Table::Parked => environment.store.read_due(&topic, tenure.lease.lane, limit),
             };
-            let rows = environment.store_call(read).await.unwrap_or_else(|error| {
-                tracing::warn!(%topic, %error, "could not read messages");
-                Vec::new()
-            });
-            memory.shrink_to(&rows, batch);
-            Event::Read { turns, limit, rows, memory }
+            match environment.store_call(read).await {
+                Ok(rows) => {
+                    memory.shrink_to(&rows, batch);
+                    Event::Read { turns, limit, rows, memory }
+                }
+                Err(error) => {
+                    tracing::warn!(%topic, %error, "could not read messages");
+                    Event::ReadFailed(turns, Failure::unavailable(error))
+                }
+            }
         }));
     }
 

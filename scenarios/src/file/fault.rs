@@ -36,6 +36,9 @@ pub struct Fault {
     /// It never ends, so the other processes must do the work.
     #[serde(default, skip_serializing_if = "is_default")]
     pub forever: bool,
+    /// It excuses no delay, so the system must work around it while it lasts.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tolerated: bool,
     /// The server whose link it affects, if not both.
     pub peer: Option<Server>,
     /// The direction that it affects, if not both.
@@ -264,6 +267,7 @@ impl Fault {
             times: None,
             lasts: None,
             forever: false,
+            tolerated: false,
             peer: None,
             direction: None,
             topic: None,

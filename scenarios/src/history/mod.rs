@@ -70,7 +70,7 @@ pub enum What {
     /// The operator is about to have a dead letter tried again.
     Replay { id: Id },
     /// The operator is about to have one deleted.
-    Discard { id: Id },
+    Discard { id: Id, consumer: Option<Name> },
     /// An inbox forgot old ids.
     Purged { consumer: Name, ids: u64 },
 
@@ -229,7 +229,7 @@ impl What {
             | Failed { id, .. }
             | Parked { id, .. }
             | Replay { id }
-            | Discard { id }
+            | Discard { id, .. }
             | Remaining { id, .. } => Some(id),
             _ => None,
         }

@@ -3,11 +3,15 @@
 use super::facts::Facts;
 use super::{Check, Checker};
 use crate::Name;
-use crate::history::{Event, How, Time, What};
+use crate::history::{Event, How, Limits, Time, What};
 
 pub(super) struct Bounded;
 
 impl Checker for Bounded {
+    fn can_judge(&self, facts: &Facts) -> bool {
+        facts.limits != Limits::default()
+    }
+
     fn observe(&mut self, facts: &Facts, event: &Event) -> Check {
         let limits = &facts.limits;
         match &event.what {
@@ -26,7 +30,7 @@ impl Checker for Bounded {
                 }
                 Ok(())
             }
-            What::Arrived { .. } => check_repeat(facts),
+            What::Arrived { .. } if limits.deliver_within.is_some() => check_repeat(facts),
             What::Failed { consumer, how: How::Refused, .. } => {
                 check_spacing(facts, consumer.as_ref())
             }
@@ -66,7 +70,8 @@ fn check_spacing(facts: &Facts, consumer: Option<&Name>) -> Check {
     };
     let gap = facts.now.time.since(last);
     // A fault can lose the write that would have put the next try off.
-    let cause = facts.weather.last_cause_of_delay(&facts.topics[message.topic].name);
+    let (weather, topic) = (&facts.weather, &facts.topics[message.topic].name);
+    let cause = weather.last_cause_of_delay(topic).max(weather.last_cause_of_repeats(topic));
     if gap >= limit || is_felt(facts, cause, last) {
         return Ok(());
     }

@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::facts::{BROKER, Delivery, Destination, Facts, Fate, Message};
 use super::{Breach, Check, Checker};
@@ -37,8 +37,13 @@ impl Checker for Drains {
         let (Some(healed), Some(limit)) = (facts.weather.healed, facts.limits.drain_within) else {
             return Ok(());
         };
-        for (message, destination, delivery) in facts.owed().filter(|(one, ..)| !one.discarded) {
-            if delivery.first.is_none_or(|(earliest, _)| earliest.time > healed.plus(limit)) {
+        for (message, destination, delivery) in
+            facts.owed().filter(|(one, to, _)| !one.is_discarded(*to))
+        {
+            if delivery
+                .first
+                .is_none_or(|(earliest, _)| earliest.time > healed.max(message.offered).plus(limit))
+            {
                 let name = facts.name_of(message, destination);
                 let what = format!("had not reached {name} {limit} after the last fault ended");
                 return Err(facts.breach(message, what));
@@ -51,8 +56,8 @@ impl Checker for Drains {
 /// The first message that was stuck beside another's trouble, or else with no trouble anywhere.
 fn stuck(facts: &Facts, beside_trouble: bool) -> Option<Breach> {
     let limit = facts.limits.deliver_within?;
-    let calms: Vec<_> =
-        facts.topics.iter().map(|topic| facts.weather.calms(&topic.name, limit)).collect();
+    // Most topics have no fault of their own, and share one list.
+    let mut calms = FxHashMap::default();
     let troubled_lines: FxHashSet<_> = facts
         .owed()
         .filter(|(.., it)| it.troubled)
@@ -63,12 +68,16 @@ fn stuck(facts: &Facts, beside_trouble: bool) -> Option<Breach> {
         let wait = wait(facts, message, destination, delivery)?;
         let is_held =
             message.line.is_some_and(|line| troubled_lines.contains(&(line, destination)));
-        if wait.end.since(wait.start) <= limit || delivery.troubled || is_held || message.discarded
+        if wait.end.since(wait.start) <= limit
+            || delivery.troubled
+            || is_held
+            || message.is_discarded(destination)
         {
             return None;
         }
         // Each calm is longer than the limit, so only the first can overlap the wait too briefly.
-        let calms = &calms[message.topic];
+        let scope = facts.weather.narrowest_scope(&facts.topics[message.topic].name);
+        let calms = calms.entry(scope.clone()).or_insert_with(|| facts.weather.calms(scope, limit));
         let overlapping =
             calms[calms.partition_point(|calm| calm.end <= wait.start)..].iter().take(2);
         let mut overlaps =

@@ -42,9 +42,20 @@ pub(super) struct Message {
     pub digest: Option<u64>,
     pub tx: u64,
     pub fate: Fate,
-    pub discarded: bool,
+    /// When its commit was sent.
+    pub offered: Time,
     /// One for each destination.
     pub deliveries: Box<[Delivery]>,
+}
+
+impl Message {
+    /// Whether the operator has let it off getting to `destination`.
+    pub fn is_discarded(&self, destination: Destination) -> bool {
+        // A verdict on an id also hits a copy that died after the operator looked.
+        let has_verdict = self.deliveries.iter().any(|delivery| delivery.discarded);
+        let is_hit = |it: &Delivery| it.discarded || has_verdict && it.troubled && it.count == 0;
+        is_hit(&self.deliveries[BROKER]) || is_hit(&self.deliveries[destination])
+    }
 }
 
 #[derive(Clone, Default)]
@@ -60,6 +71,9 @@ pub(super) struct Delivery {
     /// It failed for a reason that concerns it alone, so it may hold its key.
     pub troubled: bool,
     pub remaining: bool,
+    discarded: bool,
+    /// Where its latest handler began, which orders the effects of one transaction.
+    pub handled_at: u64,
 }
 
 pub(super) struct Topic {
@@ -159,12 +173,18 @@ impl Facts {
                 let transaction = self.transactions.entry(*tx).or_default();
                 transaction.handled.extend(located);
                 transaction.earliest = now;
+                self.update(Some(consumer), |it| {
+                    if it.count == 0 {
+                        it.handled_at = now.position
+                    }
+                });
             }
             What::Committing { tx } => {
                 if let Some(transaction) = self.transactions.get_mut(tx) {
                     transaction.earliest = now;
                     for &index in &transaction.enqueued {
-                        self.messages[index].fate = Fate::Committing;
+                        let message = &mut self.messages[index];
+                        (message.fate, message.offered) = (Fate::Committing, now.time);
                     }
                 }
             }
@@ -184,8 +204,8 @@ impl Facts {
             What::Defective { consumer, .. } => {
                 self.update(consumer.as_ref(), |it| (it.rejected, it.troubled) = (true, true));
             }
-            What::Discard { .. } => {
-                self.subject.into_iter().for_each(|it| self.messages[it].discarded = true)
+            What::Discard { consumer, .. } => {
+                self.update(consumer.as_ref(), |it| it.discarded = true)
             }
             What::Replay { .. } => {
                 let deliveries = self.subject.map(|index| &mut self.messages[index].deliveries);
@@ -299,7 +319,8 @@ impl Facts {
             digest,
             tx,
             fate: Fate::Open,
-            discarded: false,
+            offered: self.now.time,
+
             deliveries: vec![Delivery::default(); self.topics[topic].consumers.len() + 1].into(),
         });
     }
@@ -309,6 +330,9 @@ impl Facts {
             self.transactions.remove(&tx).unwrap_or_default();
         for index in enqueued {
             let message = &mut self.messages[index];
+            if message.fate == Fate::Open {
+                message.offered = self.now.time;
+            }
             message.fate = Fate::Committed(self.now);
             if let Some(line) = message.line {
                 self.lines[line].committed.push(index);

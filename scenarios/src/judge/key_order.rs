@@ -22,9 +22,10 @@ impl Checker for KeyOrder {
 }
 
 fn check_line(facts: &Facts, line: &Line, destination: Destination) -> Check {
-    // The earliest position at which a message can have got there.
+    // The earliest position at which a message can have got there, and its place in its transaction.
     let earliest = |message: &&Message| {
-        message.deliveries[destination].first.map_or(u64::MAX, |(earliest, _)| earliest.position)
+        let delivery = &message.deliveries[destination];
+        (delivery.first.map_or(u64::MAX, |(earliest, _)| earliest.position), delivery.handled_at)
     };
     let later = |a, b| [a, b].into_iter().flatten().max_by_key(earliest);
     // For each number of commits, the message among them that got there last.
@@ -33,10 +34,11 @@ fn check_line(facts: &Facts, line: &Line, destination: Destination) -> Check {
     for message in line.committed.iter().map(|&index| &facts.messages[index]) {
         last_of_transaction = last_of_transaction.filter(|sibling| sibling.tx == message.tx);
         let ahead = later(last_of_first[message.predecessors], last_of_transaction);
-        let ordered = Some(message).filter(|_| !message.discarded);
+        let ordered = Some(message).filter(|_| !message.is_discarded(destination));
         if let (Some(ahead), Some(_), Some((_, latest))) =
             (ahead, ordered, message.deliveries[destination].first)
-            && latest.position < earliest(&ahead)
+            && let (theirs, ours) = (earliest(&ahead), earliest(&message))
+            && (latest.position < theirs.0 || ours.0 == theirs.0 && ours < theirs)
         {
             let (name, earlier) = (facts.name_of(message, destination), facts.describe(ahead));
             let mut breach = facts.breach(message, format!("reached {name} ahead of {earlier}"));

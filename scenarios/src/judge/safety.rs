@@ -11,7 +11,7 @@ impl Checker for NoLoss {
         for (message, destination, delivery) in facts.owed() {
             let upstream = &message.deliveries[BROKER];
             let is_stored = delivery.remaining || upstream.remaining && upstream.count == 0;
-            if delivery.count == 0 && !is_stored && !message.discarded {
+            if delivery.count == 0 && !is_stored && !message.is_discarded(destination) {
                 let name = facts.name_of(message, destination);
                 return Err(
                     facts.breach(message, format!("was committed and never reached {name}"))

@@ -79,16 +79,25 @@ impl Weather {
 
     /// When the last fault ended that could have `topic`'s messages sent again.
     pub fn last_cause_of_repeats(&self, topic: &Name) -> Option<Time> {
-        self.scopes_of(topic).filter_map(|scope| Some(scope.repeating.spans.last()?.end)).max()
+        self.scopes_of(Some(topic.clone()))
+            .filter_map(|scope| Some(scope.repeating.spans.last()?.end))
+            .max()
     }
 
     /// When the last fault ended that could delay `topic`.
     pub fn last_cause_of_delay(&self, topic: &Name) -> Option<Time> {
-        self.scopes_of(topic).filter_map(|scope| Some(scope.delaying.spans.last()?.end)).max()
+        self.scopes_of(Some(topic.clone()))
+            .filter_map(|scope| Some(scope.delaying.spans.last()?.end))
+            .max()
+    }
+
+    /// `topic`, if it has had a fault of its own.
+    pub fn narrowest_scope(&self, topic: &Name) -> Option<Name> {
+        Some(topic.clone()).filter(|topic| self.scopes.contains_key(&Some(topic.clone())))
     }
 
     /// The stretches of at least `length` in which no fault could delay `topic`, in order.
-    pub fn calms(&self, topic: &Name, length: Time) -> Vec<Range<Time>> {
+    pub fn calms(&self, topic: Option<Name>, length: Time) -> Vec<Range<Time>> {
         let mut storms: Vec<_> =
             self.scopes_of(topic).flat_map(|scope| &scope.delaying.spans).collect();
         storms.sort_by_key(|storm| storm.start);
@@ -102,8 +111,8 @@ impl Weather {
         calms
     }
 
-    fn scopes_of(&self, topic: &Name) -> impl Iterator<Item = &Scope> {
-        [None, Some(topic.clone())].into_iter().filter_map(|name| self.scopes.get(&name))
+    fn scopes_of(&self, topic: Option<Name>) -> impl Iterator<Item = &Scope> {
+        std::iter::once(None).chain(topic.map(Some)).filter_map(|name| self.scopes.get(&name))
     }
 
     fn storms_of(&mut self, fault: &Disturbance) -> impl Iterator<Item = &mut Storms> {

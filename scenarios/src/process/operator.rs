@@ -8,7 +8,7 @@ use stormbox::store::{DeadLetters, Selection, StoreError, Verdict};
 
 use super::Stage;
 use crate::history::What;
-use crate::{OperatorPolicy, Plan, bank};
+use crate::{Name, OperatorPolicy, Plan, bank};
 
 const INTERVAL: Duration = Duration::from_secs(2);
 const LETTERS_PER_LOOK: usize = 1000;
@@ -35,7 +35,10 @@ async fn look(plan: &Plan, stage: &dyn Stage, letters: &dyn DeadLetters) -> Resu
             stage.record(What::Replay { id: id.into() });
             replay.push(id);
         } else {
-            stage.record(What::Discard { id: id.into() });
+            stage.record(What::Discard {
+                id: id.into(),
+                consumer: letter.topic.consumer.as_ref().map(Name::new),
+            });
             discard.push(id);
         }
     }

@@ -1,0 +1,51 @@
+//! Tells a message that kills its process from one that was merely there.
+//!
+//! A lane's messages run one at a time, so if one of them kills the process, it is the lane's first
+//! when the next owner arrives. That owner counts a crash against it, and from then on counts one
+//! more before each run. Its neighbours in other lanes look just as guilty, so from the second crash
+//! suspects take turns, and only the culprit's count keeps rising
+//! (scenarios/files/handler-kills-process.toml).
+
+use std::collections::BTreeMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use uuid::Uuid;
+
+use crate::store::Row;
+
+const CRASHES_BEFORE_TAKING_TURNS: u32 = 2;
+const SURVIVALS_MAX: usize = 4096;
+
+/// What one inbox knows of its suspects.
+#[derive(Default)]
+pub(super) struct Suspects {
+    turn: tokio::sync::Mutex<()>,
+    /// The true counts of the messages that this process has run and outlived. The database may
+    /// show one more, if an outage kept the count from being taken back
+    /// (scenarios/files/outages-after-a-crash.toml).
+    survivals: Mutex<BTreeMap<(i64, Uuid), u32>>,
+}
+
+impl Suspects {
+    /// How many crashes in a row `row` may have caused.
+    pub fn crashes(&self, row: &Row, is_first_after_crash: bool) -> u32 {
+        let stored = row.tries.crashes.max(is_first_after_crash.into());
+        if stored == 0 {
+            return 0;
+        }
+        let mut survivals = self.survivals();
+        if survivals.len() >= SURVIVALS_MAX {
+            survivals.pop_first();
+        }
+        stored.min(*survivals.entry((row.sequence, row.message.id)).or_insert(stored))
+    }
+
+    /// Waits until a message with this many crashes may run.
+    pub async fn turn(&self, crashes: u32) -> Option<tokio::sync::MutexGuard<'_, ()>> {
+        if crashes >= CRASHES_BEFORE_TAKING_TURNS { Some(self.turn.lock().await) } else { None }
+    }
+
+    fn survivals(&self) -> MutexGuard<'_, BTreeMap<(i64, Uuid), u32>> {
+        self.survivals.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
