@@ -107,24 +107,34 @@ async fn decide(
         Verdict::Replay => ("replay", "replayed"),
         Verdict::Discard => ("discard", "discarded"),
     };
-    let selection = if all { Selection::All } else { Selection::Ids(ids.clone()) };
-    let chosen = if all { store.counts().await?.dead } else { count_named(store, ids).await? };
-    if chosen > 0 && !yes && (all || verdict == Verdict::Discard) {
-        confirm(&format!("{verb} {}", dead_letters(chosen)))?;
-    }
-    // Any that has died since the count was not agreed to.
-    let decided = if chosen == 0 { 0 } else { store.decide(&selection, verdict).await? };
+    let selection = if all && yes {
+        Selection::All
+    } else {
+        // By id, since any that dies while the question is open was not agreed to.
+        let chosen =
+            if all { ids_of(store, &Selection::All).await? } else { named(store, ids).await? };
+        if !chosen.is_empty() && !yes && (all || verdict == Verdict::Discard) {
+            confirm(&format!("{verb} {}", dead_letters(chosen.len() as u64)))?;
+        }
+        Selection::Ids(chosen)
+    };
+    let decided = store.decide(&selection, verdict).await?;
     let text = format!("{} will be {done} by a running relay or inbox", dead_letters(decided));
     output.result(text, json!({ done: decided }))
 }
 
+/// One for each selected dead letter.
+async fn ids_of(store: &dyn DeadLetters, selection: &Selection) -> Result<Vec<Uuid>> {
+    read(store, selection, |letter| letter.message.id).await
+}
+
 /// Fails if any id names no dead letter, so that a typo changes nothing.
-async fn count_named(store: &dyn DeadLetters, ids: Vec<Uuid>) -> Result<u64> {
-    let found = read(store, &Selection::Ids(ids.clone()), |letter| letter.message.id).await?;
+async fn named(store: &dyn DeadLetters, ids: Vec<Uuid>) -> Result<Vec<Uuid>> {
+    let found = ids_of(store, &Selection::Ids(ids.clone())).await?;
     let known = BTreeSet::from_iter(&found);
     match ids.iter().find(|id| !known.contains(id)) {
         Some(id) => bail!("no dead letter has the id {id}; nothing was changed"),
-        None => Ok(found.len() as u64),
+        None => Ok(found),
     }
 }
 

@@ -123,6 +123,35 @@ async fn nothing_changes_without_consent_or_with_a_mistyped_id() {
     assert_eq!(status(&database.url).await, counts(0, 1, 2));
 }
 
+/// util-linux's `script` gives the command a terminal.
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn consent_does_not_cover_what_dies_while_the_question_is_open() {
+    use std::io::{BufRead, BufReader, Write};
+    use std::process::{Command, Stdio};
+
+    let database = poisoned().await;
+    let mut terminal = Command::new("script")
+        .args(["-qec", r#""$BINARY" dlq discard --all"#, "/dev/null"])
+        .envs([("SHELL", "/bin/sh"), ("BINARY", env!("CARGO_BIN_EXE_stormbox"))])
+        .env("STORMBOX_DATABASE", &database.url)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
+        .expect("the program `script`");
+    let (mut screen, mut question) = (BufReader::new(terminal.stdout.take().unwrap()), Vec::new());
+    screen.read_until(b'?', &mut question).unwrap();
+    assert_eq!(String::from_utf8_lossy(&question), "Really discard 2 dead letters?");
+
+    let late =
+        "INSERT INTO stormbox_outbox (topic, kind, payload) VALUES ('orders', 'poison', x'')";
+    database.execute(late).await;
+    relay_until(&database, false, counts(0, 1, 3)).await;
+    terminal.stdin.as_mut().unwrap().write_all(b"y\n").unwrap();
+    assert!(terminal.wait().unwrap().success());
+    assert_eq!(relay_until(&database, true, counts(0, 0, 1)).await, ["follower"]);
+}
+
 #[tokio::test]
 async fn list_has_every_dead_letter_however_many() {
     let database = Sqlite::migrated().await;
