@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use stormbox_scenarios::Plan;
 use stormbox_scenarios::history::{Event, Id, Limits, What};
+use stormbox_scenarios::{Plan, Role};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
@@ -43,21 +43,23 @@ pub(super) async fn wait(
 
 /// No row is left, the reader has seen all that was confirmed, and each consumer has booked it.
 fn is_drained(plan: &Plan, snapshot: &Snapshot, history: &[Event]) -> bool {
-    let [mut confirmed, mut arrived, mut consumable, mut discarded] =
-        [(); 4].map(|()| HashSet::<&Id>::new());
+    let [mut confirmed, mut arrived, mut consumable] = [(); 3].map(|()| HashSet::<&Id>::new());
+    let mut discarded = HashSet::new();
     for event in history {
         match &event.what {
             What::Enqueue { id, topic, .. } if plan.topics.contains(topic) => consumable.insert(id),
             What::Confirmed { id } => confirmed.insert(id),
             What::Arrived { id, .. } => arrived.insert(id),
-            What::Discard { id } => discarded.insert(id),
+            What::Discard { id, consumer } => discarded.insert((id, consumer.clone())),
             _ => false,
         };
     }
-    let has_all = |consumer| {
+    let has_all = |consumer: Role| {
         let entries = snapshot.closing.entries.iter().filter(|entry| entry.book == consumer);
         let booked: HashSet<Id> = entries.map(|entry| entry.message.into()).collect();
-        arrived.intersection(&consumable).all(|id| booked.contains(id) || discarded.contains(id))
+        let is_discarded =
+            |id| [None, Some(consumer.name())].into_iter().any(|at| discarded.contains(&(id, at)));
+        arrived.intersection(&consumable).all(|&id| booked.contains(id) || is_discarded(id))
     };
     snapshot.remaining.is_empty()
         && confirmed.is_subset(&arrived)
