@@ -25,6 +25,7 @@ pub fn trials() -> Vec<Trial> {
         tls_and_password_are_checked: Postgres Postgres, MySql MySql;
         outage_is_no_messages_fault_and_ends_by_itself: Postgres Postgres, MySql MySql;
         language_and_isolation_defaults_change_nothing: MySql MySql;
+        publication_of_all_tables_changes_nothing: Postgres Postgres;
     }
 }
 
@@ -97,4 +98,17 @@ async fn language_and_isolation_defaults_change_nothing<DB: Database>(kind: Kind
     let insert = "BEGIN; INSERT INTO stormbox_outbox (topic, payload) VALUES ('orders', '')";
     DB::script(&mut open, insert.into()).await.expect("insert");
     assert_eq!(store.counts().await.expect("counts").pending, 0);
+}
+
+async fn publication_of_all_tables_changes_nothing<DB: Database>(kind: Kind) {
+    let server = Server::start(kind, &<_>::default()).await.expect("start");
+    server.sql("CREATE PUBLICATION everything FOR ALL TABLES").await.expect("publish");
+    let store = open::<DB>(&server.url());
+    store.migrate().await.expect("migrate");
+    for table in ["outbox", "parked", "lanes", "relays", "inbox", "horizons"] {
+        server.sql(&format!("DELETE FROM stormbox_{table}")).await.expect(table);
+    }
+    server.sql(CREATE_EFFECTS).await.expect("create");
+    consume_mixed_batch(&store, "effects".into()).await;
+    assert_eq!(server.sql("SELECT sum(number) FROM effects").await.expect("sum"), "111");
 }

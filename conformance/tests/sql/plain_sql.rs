@@ -13,6 +13,7 @@ pub fn trials<DB: Database>() -> Vec<Trial> {
         insert_needs_only_a_topic_and_a_payload,
         insert_may_give_an_id_and_headers,
         insert_that_could_not_be_relayed_is_refused,
+        insert_cannot_choose_its_lane,
         bad_row_is_dead_with_its_reason_and_delays_only_its_key,
         enqueue_joins_the_transaction_at_any_isolation_level,
         largest_messages_fit_in_one_enqueue,
@@ -52,12 +53,9 @@ async fn insert_may_give_an_id_and_headers(site: &Site<impl Database>) {
 }
 
 async fn insert_that_could_not_be_relayed_is_refused(site: &Site<impl Database>) {
-    for (column, value) in [
-        ("id", "'not-a-uuid'"),
-        ("id", "'0193a7f0-0000-7000-8000-00000000007g'"),
-        ("id", "NULL"),
-        ("lane", "99"),
-    ] {
+    for (column, value) in
+        [("id", "'not-a-uuid'"), ("id", "'0193a7f0-0000-7000-8000-00000000007g'"), ("id", "NULL")]
+    {
         let insert = format!(
             "INSERT INTO stormbox_outbox ({column}, topic, payload) VALUES ({value}, 'orders', 'p')"
         );
@@ -65,6 +63,18 @@ async fn insert_that_could_not_be_relayed_is_refused(site: &Site<impl Database>)
     }
     let no_payload = "INSERT INTO stormbox_outbox (topic, payload) VALUES ('orders', NULL)";
     assert!(site.try_run(no_payload).await.is_err());
+}
+
+async fn insert_cannot_choose_its_lane<DB: Database>(site: &Site<DB>) {
+    let insert = "INSERT INTO stormbox_outbox (lane, topic, message_key, payload)
+        VALUES (99, 'orders', 'a', 'p')";
+    // PostgreSQL replaces the lane, and the others refuse it.
+    let is_taken = site.try_run(insert).await.is_ok();
+    assert_eq!(is_taken, DB::FAMILY == Family::Postgres);
+    site.enqueue(&[site.message("next")]).await;
+    let rows = site.pending().await;
+    assert_eq!(rows.len(), 1 + usize::from(is_taken));
+    assert!(rows.iter().all(|row| row.lane == rows[0].lane));
 }
 
 async fn bad_row_is_dead_with_its_reason_and_delays_only_its_key<DB: Database>(site: &Site<DB>) {

@@ -5,8 +5,7 @@ CREATE TABLE IF NOT EXISTS {outbox} (
     sequence    bigint GENERATED ALWAYS AS IDENTITY,
     enqueued_at bigint NOT NULL DEFAULT {now},
     id          uuid NOT NULL DEFAULT gen_random_uuid(),
-    lane        smallint NOT NULL
-                GENERATED ALWAYS AS (coalesce(hashtext(message_key), sequence) & 15) STORED,
+    lane        smallint NOT NULL,
     consumer    varchar(255) COLLATE "C" NOT NULL DEFAULT '',
     topic       varchar(512) COLLATE "C" NOT NULL,
     message_key text COLLATE "C",
@@ -22,6 +21,14 @@ CREATE TABLE IF NOT EXISTS {outbox} (
     autovacuum_vacuum_cost_delay = 0,
     vacuum_truncate = false
 );
+
+-- Not a generated column: with one in its key, version 18 refuses deletes from a published table.
+CREATE OR REPLACE FUNCTION {outbox}_lane() RETURNS trigger LANGUAGE plpgsql AS
+    'BEGIN NEW.lane := coalesce(hashtext(NEW.message_key), NEW.sequence) & 15; RETURN NEW; END';
+CREATE OR REPLACE TRIGGER set_lane BEFORE INSERT ON {outbox}
+    FOR EACH ROW EXECUTE FUNCTION {outbox}_lane();
+-- Whatever the producer's session_replication_role.
+ALTER TABLE {outbox} ENABLE ALWAYS TRIGGER set_lane;
 
 -- Messages that failed, and the later ones of their keys. The rows of one key share a line.
 -- due_at is NULL while a row waits behind another, and the largest bigint while it is dead.
