@@ -2,9 +2,14 @@
 //!
 //! Cost is counted in rows that the server visits, which is the same on any machine.
 
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::{Either, select};
 use libtest_mimic::Trial;
-use stormbox::sql::sqlx::{Connection, Postgres};
+use stormbox::sql::sqlx::{self, Connection, Postgres};
 use stormbox::store::{Confirmed, Fence, Lease, Limit, RelayId, Row, Store, Transactional};
+use stormbox::{Failure, FailureKind};
 
 use crate::site::{Database, ROOMY, Site, orders, payloads, until};
 
@@ -18,6 +23,8 @@ pub fn trials() -> Vec<Trial> {
         plans_made_on_an_empty_table_suit_a_full_one,
         old_snapshot_costs_one_pass_over_the_deleted_rows_until_it_ends,
         handlers_connection_keeps_no_setting,
+        statement_that_can_never_succeed_spends_an_attempt,
+        abandoned_poll_or_read_ends_on_the_server,
     ]
 }
 
@@ -123,4 +130,43 @@ async fn handlers_connection_keeps_no_setting(site: &Site<DB>) {
     let settings = "SELECT count(*) FROM pg_settings WHERE source = 'session'
         AND name NOT IN ('application_name', 'client_encoding', 'DateStyle', 'TimeZone')";
     assert_eq!(DB::number(transaction.connection(), settings.into()).await.expect("count"), 0);
+}
+
+async fn statement_that_can_never_succeed_spends_an_attempt(site: &Site<DB>) {
+    let too_many = (0..70_000).fold(sqlx::query("SELECT 1"), |query, number| query.bind(number));
+    let too_many = too_many.execute(&mut site.connect().await).await.map(drop);
+    let too_few = sqlx::query("SELECT $1::int").execute(&mut site.connect().await).await.map(drop);
+    let spill = "SET LOCAL temp_file_limit = 0; SET LOCAL work_mem = 64;
+        SELECT count(*) FROM generate_series(1, 100000)";
+    for (outcome, cause) in [
+        (too_many, "too many arguments"),
+        (too_few, "bind message supplies 0 parameters"),
+        (site.try_run(spill).await, "temp_file_limit"),
+    ] {
+        let failure = Failure::from(outcome.expect_err(cause));
+        assert!(
+            failure.kind == FailureKind::Retry && failure.reason.contains(cause),
+            "{failure:?}"
+        );
+    }
+}
+
+async fn abandoned_poll_or_read_ends_on_the_server(site: &Site<DB>) {
+    /// Half of the statement's own time limit.
+    const PATIENCE: Duration = Duration::from_secs(30);
+    site.enqueue(&[site.message("one")]).await;
+    site.run(
+        "ALTER TABLE stormbox_outbox RENAME TO slow;
+        CREATE VIEW stormbox_outbox AS SELECT * FROM slow WHERE (SELECT pg_sleep(3600)::text) = ''",
+    )
+    .await;
+    let sleepers = "SELECT count(DISTINCT pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
+        WHERE relation = 'slow'::regclass AND wait_event = 'PgSleep'";
+    let running = |count| until(async move || site.number(sleepers).await == count);
+    let poll = site.store.survey(RelayId(site.clock.new_id()), &[None]).map(drop).boxed_local();
+    for call in [poll, site.pending().map(drop).boxed_local()] {
+        let is_running = matches!(select(call, running(1).boxed_local()).await, Either::Right(_));
+        assert!(is_running, "the call ended by itself");
+        site.clock.timeout(PATIENCE, running(0)).await.expect("the statement ran on");
+    }
 }

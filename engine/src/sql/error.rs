@@ -30,12 +30,28 @@ impl From<sqlx::Error> for StoreError {
 /// count against the message; anything else spends an attempt.
 impl From<sqlx::Error> for Failure {
     fn from(error: sqlx::Error) -> Self {
+        if is_statements_fault(&error) {
+            return Self::retry(error);
+        }
         let error = StoreError::from(error);
         match error.kind() {
             // It may be a slip in one branch of the handler, which must not stop the whole topic.
             StoreErrorKind::Schema => Self::retry(error),
             _ => error.into(),
         }
+    }
+}
+
+/// What looks like an outage, but comes back whenever the same statement is sent.
+fn is_statements_fault(error: &sqlx::Error) -> bool {
+    match error {
+        // Such as too many parameters.
+        sqlx::Error::Protocol(_) => true,
+        #[cfg(feature = "postgres")]
+        sqlx::Error::Database(error) => {
+            error.try_downcast_ref().is_some_and(dialect::postgres::is_statements_fault)
+        }
+        _ => false,
     }
 }
 

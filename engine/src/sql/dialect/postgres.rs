@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use sqlx::error::BoxDynError;
-use sqlx::postgres::{PgArguments, PgConnectOptions, PgDatabaseError};
+use sqlx::postgres::{PgArguments, PgConnectOptions, PgDatabaseError, PgSeverity};
 use sqlx::{Arguments, Postgres};
 
 use super::{Purpose, Syntax};
@@ -19,6 +19,11 @@ const INDEXES_ONLY: &str = "SET LOCAL enable_seqscan = off; SET LOCAL enable_bit
 
 /// A statement runs on after its caller has gone.
 const TIME_LIMITS: &str = "SET LOCAL lock_timeout = '10s'; SET LOCAL statement_timeout = '60s'";
+
+/// A caller that gives up closes its connection, and this makes the server notice. Otherwise slow
+/// polls would pile up. Some other systems refuse the setting.
+const END_WITH_CALLER: &str = "SELECT set_config('client_connection_check_interval', '500ms', true)
+    WHERE version() LIKE '%linux%'";
 
 driver!(Postgres);
 
@@ -100,6 +105,9 @@ impl Syntax for Postgres {
             Purpose::Handler => format!(
                 "{begin}; SET LOCAL statement_timeout = {millis}; SAVEPOINT stormbox_handler"
             ),
+            Purpose::Read | Purpose::Snapshot => {
+                format!("{begin}; {TIME_LIMITS}; {INDEXES_ONLY}; {END_WITH_CALLER}")
+            }
             Purpose::Remove => {
                 format!(
                     "{begin}; {TIME_LIMITS}; {INDEXES_ONLY}; SET LOCAL synchronous_commit = off"
@@ -183,6 +191,12 @@ pub fn classify(error: &PgDatabaseError) -> StoreErrorKind {
         }
         _ => StoreErrorKind::Refused,
     }
+}
+
+/// A malformed request, or one over a limit such as `temp_file_limit`. PgBouncer reports its
+/// outages with the first code too, but as fatal.
+pub fn is_statements_fault(error: &PgDatabaseError) -> bool {
+    matches!(error.code(), "08P01" | "53400") && error.severity() == PgSeverity::Error
 }
 
 /// Whether the error's text may quote a value.
