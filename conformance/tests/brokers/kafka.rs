@@ -1,5 +1,7 @@
 //! What is Kafka's own.
 
+use std::io::Write;
+use std::net::TcpStream;
 use std::time::Duration;
 
 use rdkafka::message::{Header, OwnedHeaders};
@@ -129,5 +131,56 @@ async fn foreign_record_may_hold_nulls_and_any_bytes() {
         headers: vec![("null".into(), "".into()), ("id".into(), b"\xff\0"[..].into())],
         payload: "".into(),
     };
+    assert!(fixture.read(topic, 1).await == [wanted]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn foreign_batch_may_have_any_compression() {
+    let (server, fixture) = shared_fixture(Kafka).await;
+    let topic = &kafka_topic(server, &[]).await;
+    // The server takes it only if it is compressed.
+    let payload = vec![7; 2 * MESSAGE_BYTES_MAX];
+    let codecs = ["gzip", "snappy", "lz4", "zstd"];
+    for codec in codecs {
+        let mut config = PlainKafka::new(&server.url()).unwrap().config();
+        let producer: FutureProducer = config.set("compression.type", codec).create().unwrap();
+        let record = FutureRecord::<[u8], _>::to(topic).payload(&payload);
+        producer.send(record, PATIENCE).await.expect(codec);
+    }
+    assert!(fixture.read(topic, codecs.len()).await.iter().all(|one| one.payload == payload));
+}
+
+/// A Produce request of version 3 with one record, for partition 0. No client library would send a
+/// header's name that is not UTF-8.
+fn produce_request(topic: &str, record: &[u8]) -> Vec<u8> {
+    let sized = |bytes: &[u8]| [&(bytes.len() as u32).to_be_bytes(), bytes].concat();
+    let one = &1_u32.to_be_bytes()[..];
+    // No attributes or offset delta; no times or producer; the count; the length as a varint.
+    let checked = [&[0; 6][..], &[0xff; 30], one, &[2 * record.len() as u8], record].concat();
+    let crc32c = !checked.iter().fold(!0_u32, |crc, &byte| {
+        (0..8).fold(crc ^ u32::from(byte), |crc, _| (crc >> 1) ^ ((crc & 1) * 0x82f6_3b78))
+    });
+    // No leader's epoch, and format 2.
+    let batch =
+        sized(&[&[0xff, 0xff, 0xff, 0xff, 2][..], &crc32c.to_be_bytes(), &checked].concat());
+    let batch = sized(&[&[0; 8][..], &batch].concat());
+    // The call and its version, a correlation id, no client or transaction, one ack, a time limit.
+    let start = [&[0, 0, 0, 3][..], one, &[0xff; 4], &[0, 1], &30_000_u32.to_be_bytes()].concat();
+    let name = [&(topic.len() as u16).to_be_bytes(), topic.as_bytes()].concat();
+    sized(&[&start, one, &name, one, &[0; 4], &batch].concat())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn header_whose_name_is_not_utf8_is_left_out() {
+    let (server, fixture) = shared_fixture(Kafka).await;
+    let topic = &kafka_topic(server, &[]).await;
+    // No key, the payload `p`, and two headers. Each length is written doubled.
+    let record = b"\0\0\0\x01\x02p\x04\x02\xff\x02x\x02h\x02v";
+    let address = url::Url::parse(&server.url()).unwrap().socket_addrs(|| None).unwrap();
+    let mut producer = TcpStream::connect(&*address).unwrap();
+    producer.write_all(&produce_request(topic, record)).unwrap();
+
+    let wanted =
+        Incoming { key: None, headers: vec![("h".into(), "v".into())], payload: "p".into() };
     assert!(fixture.read(topic, 1).await == [wanted]);
 }
