@@ -15,6 +15,7 @@ macro_rules! trials {
 mod contention;
 mod handlers;
 mod interruption;
+mod large_arrivals;
 mod memory_broker;
 mod migrations;
 #[cfg(feature = "sql-servers")]
@@ -43,6 +44,7 @@ fn trials<DB: Database>() -> Vec<Trial> {
         .chain(contention::trials::<DB>())
         .chain(handlers::trials::<DB>())
         .chain(interruption::trials::<DB>())
+        .chain(large_arrivals::trials::<DB>())
         .chain(migrations::trials::<DB>())
         .chain(plain_sql::trials::<DB>())
         .collect()

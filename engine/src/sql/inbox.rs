@@ -9,7 +9,7 @@ use super::decode::number;
 use super::dialect::Purpose;
 use super::session::Session;
 use super::statement::{LIST_MAX, Value, sql};
-use super::{Dialect, Result, SqlStore, insert};
+use super::{Dialect, Result, SqlStore, insert, parts};
 use crate::store::{Admission, Arrival, StoreError, StoreErrorKind, Topic};
 
 /// How often to start again because another intake recorded one of the ids first.
@@ -96,13 +96,28 @@ async fn append<DB: Dialect>(
             false => (Admission::New, defect.as_deref()),
         };
         admissions.push(admission);
-        let mut row = insert::message(&topic.name, message);
+        let (payload, rest) = parts::split::<DB>(&message.payload);
+        let mut row = insert::message(&topic.name, message, payload);
         row.extend([Value::consumer(topic), sent.unwrap_or(now).into(), defect.into()]);
-        rows.push(row);
+        match rest {
+            None => rows.push(row),
+            Some(rest) => {
+                insert_local(session, std::mem::take(&mut rows)).await?;
+                insert_local(session, vec![row]).await?;
+                parts::append(session, message, rest).await?;
+            }
+        }
     }
-    let columns = format!("{}, consumer, enqueued_at, defect", insert::MESSAGE_COLUMNS);
-    insert::rows(&session.store, &mut session.connection, "{outbox}", &columns, rows).await?;
+    insert_local(session, rows).await?;
     Ok(admissions)
+}
+
+async fn insert_local<DB: Dialect>(
+    session: &mut Session<DB>,
+    rows: Vec<Vec<Value<'_>>>,
+) -> Result<()> {
+    let columns = format!("{}, consumer, enqueued_at, defect", insert::MESSAGE_COLUMNS);
+    Ok(insert::rows(&session.store, &mut session.connection, "{outbox}", &columns, rows).await?)
 }
 
 pub async fn backlog<DB: Dialect>(
@@ -151,5 +166,6 @@ pub async fn purge_ids<DB: Dialect>(
         session.execute(raise.bind("stamp", latest.int::<i64>(1)?)).await?;
     }
     session.commit().await?;
+    parts::purge(store).await?;
     Ok(expired.len())
 }

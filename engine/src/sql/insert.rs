@@ -12,9 +12,9 @@ const ROWS_MAX: usize = 2000;
 /// Too large a request ends a MySQL connection, which would look like an outage.
 const BYTES_MAX: usize = 2 * 1024 * 1024;
 
-/// The values for [`MESSAGE_COLUMNS`].
-pub fn message<'a>(topic: &'a str, message: &'a Envelope) -> Vec<Value<'a>> {
-    let Envelope { id, key, kind, headers, payload, .. } = message;
+/// The values for [`MESSAGE_COLUMNS`]. `payload` is as much of the message's as its row holds.
+pub fn message<'a>(topic: &'a str, message: &'a Envelope, payload: &'a [u8]) -> Vec<Value<'a>> {
+    let Envelope { id, key, kind, headers, .. } = message;
     let headers = (!headers.is_empty()).then(|| serde_json::Value::from_iter(headers.clone()));
     vec![
         (*id).into(),

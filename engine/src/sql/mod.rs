@@ -39,6 +39,7 @@ mod migrate;
 mod open;
 mod operator;
 mod options;
+mod parts;
 mod pool;
 mod read;
 mod session;

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use super::decode::{AFTER_PARKED, verdict_name, with_columns};
 use super::dialect::Purpose;
 use super::statement::{LIST_MAX, Statement, Value, sql};
-use super::{Dialect, Result, SqlStore};
+use super::{Dialect, Result, SqlStore, parts};
 use crate::store::{Counts, DeadLetter, DeadLetters, Row, Selection, Table, Verdict};
 
 #[async_trait]
@@ -40,6 +40,9 @@ impl<DB: Dialect> DeadLetters for SqlStore<DB> {
             }
             letters.sort_by_key(|letter| letter.sequence);
             letters.truncate(at_most);
+        }
+        for DeadLetter { topic, sequence, message, .. } in &mut letters {
+            parts::complete(self, topic, *sequence, message).await?;
         }
         Ok(letters)
     }

@@ -6,7 +6,7 @@ use super::decode::{Record, with_columns};
 use super::dialect::Purpose;
 use super::session::Session;
 use super::statement::{LIST_MAX, Statement, Value, sql};
-use super::{Dialect, Result, SqlStore};
+use super::{Dialect, Result, SqlStore, parts};
 use crate::store::{Limit, Row, Table, Topic};
 
 pub async fn pending<DB: Dialect>(
@@ -24,8 +24,7 @@ pub async fn pending<DB: Dialect>(
     let mut rows = decode(store.query(Purpose::Read, read).await?, topic, Table::Outbox)?;
     // Here, since the server would have to sort the payloads along with them.
     rows.sort_by_key(|row| row.sequence);
-    cut(&mut rows, limit, |row| row.message.size());
-    Ok(rows)
+    whole_within(store, topic, rows, limit).await
 }
 
 /// Chooses the rows by their sizes alone, and then fetches those.
@@ -101,8 +100,7 @@ pub async fn due<DB: Dialect>(
 
     let places: BTreeMap<_, _> = chosen.iter().map(|chosen| chosen.sequence).zip(0..).collect();
     rows.sort_by_key(|row| places.get(&row.sequence).copied().unwrap_or(usize::MAX));
-    cut(&mut rows, limit, |row| row.message.size());
-    Ok(rows)
+    whole_within(store, topic, rows, limit).await
 }
 
 /// Up to `room` of the rows that wait in an unbroken line behind `heads`.
@@ -139,6 +137,20 @@ async fn followers<DB: Dialect>(
 
 fn decode<DB: Dialect>(records: Vec<Record<DB>>, topic: &Topic, table: Table) -> Result<Vec<Row>> {
     records.into_iter().map(|record| record.row(topic, table)).collect()
+}
+
+/// The first of `rows` that reach the limit in bytes, with all of their payloads.
+async fn whole_within<DB: Dialect>(
+    store: &SqlStore<DB>,
+    topic: &Topic,
+    mut rows: Vec<Row>,
+    limit: Limit,
+) -> Result<Vec<Row>> {
+    for row in &mut rows {
+        parts::complete(store, topic, row.sequence, &mut row.message).await?;
+    }
+    cut(&mut rows, limit, |row| row.message.size());
+    Ok(rows)
 }
 
 /// Drops all after the item that brings the size to the limit.

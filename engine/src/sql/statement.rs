@@ -16,8 +16,8 @@ use crate::store::Topic;
 /// The longest list for `IN`. Past 1,000 MariaDB no longer reads one as a range of an index.
 pub const LIST_MAX: usize = 500;
 
-const TABLES: [&str; 7] =
-    ["outbox", "parked", "lanes", "relays", "inbox", "horizons", "migrations"];
+const TABLES: [&str; 8] =
+    ["outbox", "parked", "parts", "lanes", "relays", "inbox", "horizons", "migrations"];
 
 /// The pieces that are the same everywhere, unless a dialect has its own.
 const COMMON: &[(&str, &str)] = &[

@@ -196,7 +196,9 @@ impl<DB: Dialect> Transactional for SqlStore<DB> {
     type Connection = DB::Connection;
 
     async fn enqueue(&self, connection: &mut DB::Connection, messages: &[Envelope]) -> Result<()> {
-        let rows = messages.iter().map(|message| insert::message(&message.topic, message));
+        let rows = messages
+            .iter()
+            .map(|message| insert::message(&message.topic, message, &message.payload));
         let columns = insert::MESSAGE_COLUMNS;
         Ok(insert::rows(self, connection, "{outbox}", columns, rows.collect()).await?)
     }

@@ -69,6 +69,8 @@ pub trait Syntax: sqlx::Database + Sync {
     /// Parameters are numbered, and may be arrays.
     const HAS_ARRAYS: bool = false;
     const HAS_ONE_WRITER: bool = false;
+    /// A received payload is stored in parts of this size, if a request cannot hold just any.
+    const PART_BYTES: Option<usize> = None;
     const TEXT_PARAMETER: &str = "?";
     /// Runs on each of the store's own connections.
     const ON_CONNECT: Option<&str> = None;

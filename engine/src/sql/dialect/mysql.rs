@@ -71,6 +71,8 @@ impl Syntax for MySql {
     ];
     const MIGRATIONS: &[&str] = &[include_str!("../migrations/mysql/1.sql")];
     const QUOTE: char = '`';
+    // Half of the smallest `max_allowed_packet`, which leaves room for the key and the headers.
+    const PART_BYTES: Option<usize> = Some(8 * 1024 * 1024);
     // Under REPEATABLE READ the store's locks would cover gaps, and so block producers' inserts.
     const ON_CONNECT: Option<&str> = Some(
         "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED;

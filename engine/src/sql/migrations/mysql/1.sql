@@ -54,6 +54,15 @@ CREATE TABLE IF NOT EXISTS {parked} (
     KEY by_due (state, consumer, topic, lane, due_at, sequence)
 ) ENGINE = InnoDB ROW_FORMAT = DYNAMIC;
 
+-- The rest of each received payload that is too large for one request.
+CREATE TABLE IF NOT EXISTS {parts} (
+    sequence BIGINT NOT NULL,
+    id       CHAR(36) CHARACTER SET ascii NOT NULL,
+    place    INT NOT NULL,
+    part     LONGBLOB NOT NULL,
+    PRIMARY KEY (sequence, id, place)
+) ENGINE = InnoDB ROW_FORMAT = DYNAMIC;
+
 CREATE TABLE IF NOT EXISTS {lanes} (
     consumer VARBINARY(255) NOT NULL,
     topic    VARBINARY(512) NOT NULL,
