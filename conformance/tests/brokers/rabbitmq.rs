@@ -1,6 +1,9 @@
 //! What is RabbitMQ's own.
 
+use std::io::{self, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
 use std::sync::Arc;
+use std::thread;
 
 use lapin::BasicProperties;
 use lapin::types::{AMQPValue, FieldTable};
@@ -188,4 +191,49 @@ async fn queue_that_another_program_reads_is_not_shared() {
     let received = fixture.in_time("receive", reader.receive(ROOMY)).await;
     let Failure { kind, reason } = received.err().expect("it shared the queue");
     assert!(kind == Unavailable && reason.contains("another program"), "{reason}");
+}
+
+/// The URL of a way to `server` for one connection, on which each `é` turns into bytes that are not
+/// UTF-8. lapin cannot send those itself.
+fn garbling_url(server: &Server) -> String {
+    let mut url = url::Url::parse(&server.url()).unwrap();
+    let mut upstream = TcpStream::connect(&*url.socket_addrs(|| None).unwrap()).unwrap();
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    url.set_port(Some(listener.local_addr().unwrap().port())).unwrap();
+    thread::spawn(move || {
+        let (client, _) = listener.accept().unwrap();
+        let (mut from, mut to) = (upstream.try_clone().unwrap(), client.try_clone().unwrap());
+        thread::spawn(move || io::copy(&mut from, &mut to));
+        let mut previous = 0;
+        for byte in BufReader::new(client).bytes().map_while(Result::ok) {
+            let is_garbled = [previous, byte] == "é".as_bytes();
+            upstream.write_all(&[if is_garbled { 0xff } else { byte }])?;
+            previous = byte;
+        }
+        io::Result::Ok(())
+    });
+    url.into()
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn message_that_cannot_be_parsed_is_named_as_the_cause() {
+    for (id, routing_key, header) in [("é", "k", "h"), ("m", "é", "h"), ("m", "k", "é")] {
+        let (server, fixture) = shared_fixture(Kind::RabbitMq).await;
+        let topic = &fixture.topics[0];
+        let client = PlainRabbitMq::connect(&garbling_url(server)).await.unwrap();
+        let mut table = FieldTable::default();
+        table.insert(header.into(), text(""));
+        let properties = BasicProperties::default().with_message_id(id.into()).with_headers(table);
+        let (channel, options) = (client.channel().await.unwrap(), Default::default());
+        channel
+            .basic_publish(topic.as_str().into(), routing_key.into(), options, b"", properties)
+            .await
+            .unwrap();
+
+        let mut reader = fixture.subscribe(topic).await;
+        let received = fixture.in_time("receive", reader.receive(ROOMY)).await;
+        let Failure { kind, reason } = received.err().expect("it was parsed");
+        let is_named = reason.contains("not UTF-8") && reason.contains(topic);
+        assert!(kind == Unavailable && is_named, "{reason}");
+    }
 }

@@ -15,7 +15,7 @@ use lapin::options::{BasicAckOptions, QueueDeclareOptions};
 use lapin::protocol::AMQPSoftError;
 use lapin::protocol::constants::REPLY_SUCCESS;
 use lapin::types::ShortString;
-use lapin::{Acker, Channel, Connection, Consumer};
+use lapin::{Acker, Channel, Connection, Consumer, ErrorKind};
 use tokio::runtime::Handle;
 
 use super::connection::{answered, call, channel_error, connect, outage};
@@ -102,6 +102,16 @@ impl Drop for RabbitSubscription {
 }
 
 impl Queue {
+    /// lapin gives up the connection over a message that it cannot parse, and does not say which.
+    fn explain(&self, error: lapin::Error) -> Failure {
+        let ErrorKind::ParsingError(_) = error.kind() else { return outage(error) };
+        Failure::unavailable(format_args!(
+            "a message in queue {:?} cannot be read, most likely because its message_id, routing \
+            key or a header's name is not UTF-8; remove it with another client ({error})",
+            self.name.as_str()
+        ))
+    }
+
     async fn consume_in_turn(self: Arc<Self>) -> Result<Consumer, Failure> {
         if let Some(lock) = &self.lock {
             self.wait_for_lock(lock).await?;
@@ -176,7 +186,8 @@ impl Subscription for RabbitSubscription {
         // It waits only with nothing in hand, so dropping the call loses nothing.
         let mut next = Some(consumer.next().await);
         while let Some(delivery) = next {
-            let mut delivery = delivery.ok_or_else(ended)?.map_err(outage)?;
+            let mut delivery =
+                delivery.ok_or_else(ended)?.map_err(|error| self.queue.explain(error))?;
             let message = wire::incoming(&mut delivery);
             bytes += incoming_bytes(&message);
             batch.push(message);
