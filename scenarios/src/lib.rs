@@ -16,6 +16,7 @@ mod known_bad;
 mod plan;
 pub mod process;
 mod seams;
+mod stage;
 
 pub use self::director::{Cue, Director, Mishap, Strike, Visit};
 pub use self::file::{

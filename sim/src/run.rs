@@ -55,6 +55,11 @@ pub struct Failure {
 }
 
 impl Failure {
+    /// No one run failed: the sweep as a whole never reached something.
+    pub fn is_of_sweep(&self) -> bool {
+        self.breach.time == Time::NEVER
+    }
+
     pub(crate) fn general(broken: Broken, text: String, time: Time) -> Self {
         Self { broken, breach: Breach { text, about: Vec::new(), time } }
     }

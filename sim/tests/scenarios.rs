@@ -7,7 +7,7 @@ use std::num::NonZeroUsize;
 
 use libtest_mimic::{Arguments, Failed, Trial};
 use stormbox_scenarios::{Design, Scenario, catalog};
-use stormbox_sim::{Broken, Case, Report, RuntimeKind, Sweep, run};
+use stormbox_sim::{Broken, Case, Failure, Report, RuntimeKind, Sweep, run};
 
 const SEEDS: u64 = 12;
 
@@ -69,9 +69,10 @@ fn catches(scenario: &Scenario) -> Result<(), Failed> {
 fn check(sweep: Sweep, case: Case) -> Result<(), Failed> {
     let summary = sweep.run(std::slice::from_ref(&case), |_| {});
     let expected = case.scenario.expect.broken.map(Broken::Promise);
-    if let Some((_, seed, failure)) =
-        summary.failures.iter().find(|(.., it)| Some(it.broken) != expected)
-    {
+    // One seed need not reach all that a scenario is about.
+    let counts =
+        |it: &Failure| Some(it.broken) != expected && (sweep.seeds > 1 || !it.is_of_sweep());
+    if let Some((_, seed, failure)) = summary.failures.iter().find(|(.., it)| counts(it)) {
         if std::env::var_os("STORMBOX_FAIL_FAST").is_some() {
             eprintln!(
                 "{}, seed {seed}, broke {}: {}",

@@ -17,7 +17,8 @@ use crate::{BrokerKind, Draw, Scenario};
 /// `scenario`, with everything written out and nothing left to draw.
 pub(crate) fn complete(mut scenario: Scenario, seed: u64) -> Scenario {
     let mut dice = Dice::new(seed);
-    let broker = dice.pick(&[BrokerKind::Kafka, BrokerKind::RabbitMq]);
+    // In turn, so that any two seeds try both.
+    let broker = if seed.is_multiple_of(2) { BrokerKind::Kafka } else { BrokerKind::RabbitMq };
     scenario.broker.get_or_insert(broker);
     if scenario.draw.everything {
         shape::draw(&mut scenario, &mut dice);

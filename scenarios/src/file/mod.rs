@@ -31,7 +31,7 @@ pub struct Scenario {
     /// How long the run goes on after it has drained, so that old ids must have been purged.
     #[serde(default, with = "humantime_serde", skip_serializing_if = "is_default")]
     pub linger: Duration,
-    /// The broker model. If none is named, the seed draws one.
+    /// The broker model. If none is named, seeds take each in turn.
     pub broker: Option<BrokerKind>,
     /// A known-bad design to run in place of the right one.
     pub design: Option<Design>,

@@ -18,23 +18,8 @@ use crate::bank::Books;
 use crate::history::What;
 use crate::known_bad::{FlawedBroker, FlawedStore};
 use crate::seams::{FaultyBroker, FaultyStore, RecordedStore, Seams};
-use crate::{Design, Mishap, Plan, Process, Role, Visit};
-
-/// A process's line to whoever runs the scenario.
-pub trait Stage: Send + Sync + 'static {
-    /// The true time since the run began.
-    fn now(&self) -> Duration;
-
-    /// Adds to the history, before the process goes on.
-    fn record(&self, what: What);
-
-    /// Asks the [`Director`](crate::Director), and begins each fault that fires. If one of them kills
-    /// or freezes the process, that takes hold by its next `await` at the latest.
-    fn visit(&self, visit: Visit) -> Vec<Mishap>;
-
-    /// Says that this ledger service has no transfer left to make.
-    fn transfers_done(&self);
-}
+pub use crate::stage::Stage;
+use crate::{Design, Plan, Process, Role};
 
 /// What a world gives a process. `C` is its database connection.
 pub struct Surroundings<C> {

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use stormbox::store::Row;
 
 use crate::history::What;
-use crate::process::Stage;
+use crate::stage::Stage;
 
 pub(super) struct Meter {
     stage: Arc<dyn Stage>,

@@ -19,7 +19,7 @@ use self::meter::Meter;
 pub(crate) use self::record::{RecordedStore, Session};
 pub(crate) use self::store::FaultyStore;
 use crate::history::What;
-use crate::process::Stage;
+use crate::stage::Stage;
 use crate::{FaultKind, Mishap, Moment, Operation, Plan, Process, Seam, Visit};
 
 /// How long a call is given to get on its way, before its `during` seam.

@@ -7,7 +7,7 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use stormbox_scenarios::history::Time;
+
 use stormbox_scenarios::{Expect, Scenario};
 
 pub(crate) use self::html::html_page;
@@ -31,11 +31,10 @@ pub struct Report {
 impl Report {
     /// Runs the seed again, and shrinks it.
     pub fn new(case: &Case, seed: u64, runtime: RuntimeKind, failure: &Failure) -> Self {
-        let failed = (failure.breach.time != Time::NEVER && failure.broken != crate::Broken::Hang)
-            .then(|| {
-                let plan = case.scenario.plan(seed);
-                Shrunk { outcome: run(&plan, seed, runtime), plan, seed }
-            });
+        let failed = (!failure.is_of_sweep() && failure.broken != crate::Broken::Hang).then(|| {
+            let plan = case.scenario.plan(seed);
+            Shrunk { outcome: run(&plan, seed, runtime), plan, seed }
+        });
         Self::of(&case.name, seed, runtime, failure, failed)
     }
 

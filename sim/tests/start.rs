@@ -1,0 +1,50 @@
+//! What keeps a relay or an inbox from starting.
+
+use std::future::ready;
+
+use stormbox::{Envelope, Failure, Handler, Inbox, Relay, Settings, async_trait};
+use stormbox_scenarios::BrokerKind;
+use stormbox_sim::{DatabaseClient, Models, RuntimeKind, with_models};
+
+struct Idle;
+
+#[async_trait]
+impl<C: Send> Handler<C> for Idle {
+    async fn handle(&self, _: &mut C, _: &Envelope) -> Result<(), Failure> {
+        Ok(())
+    }
+}
+
+#[test]
+fn wrong_settings_and_handlers_are_named_at_once() {
+    with_models(
+        (RuntimeKind::FASTEST, 0),
+        (BrokerKind::Kafka, Vec::new()),
+        |Models { store, broker, clock }| {
+            Box::pin(async move {
+                let mut wrong = Settings::default();
+                wrong.batch_rows = 0;
+                let inbox = || {
+                    Inbox::<DatabaseClient>::new(store.clone(), broker.clone())
+                        .with_clock(clock.clone())
+                };
+                let relay = Relay::new(store.clone(), broker.clone()).with_clock(clock.clone());
+                for (result, cause) in [
+                    (relay.with_settings(wrong.clone()).run(ready(())).await, "`batch_rows`"),
+                    (inbox().with_settings(wrong).run(ready(())).await, "`batch_rows`"),
+                    (inbox().handle("", "t", Idle).run(ready(())).await, "the consumer is empty"),
+                    (
+                        inbox().handle("c", "t", Idle).handle("c", "t", Idle).run(ready(())).await,
+                        "already has one",
+                    ),
+                ] {
+                    assert!(
+                        result.is_err_and(|error| error.to_string().contains(cause)),
+                        "{cause}"
+                    );
+                }
+                assert!(inbox().handle("c", "t", Idle).run(ready(())).await.is_ok());
+            })
+        },
+    );
+}
