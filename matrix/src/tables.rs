@@ -19,13 +19,14 @@ use stormbox_scenarios::history::What;
 use stormbox_scenarios::{Plan, Role};
 use strum::VariantArray;
 
-const TABLES: [&str; 9] = [
+const TABLES: [&str; 10] = [
     "outbox",
     "parked",
     "lanes",
     "relays",
     "inbox",
     "horizons",
+    "parts",
     "migrations",
     "entries",
     "balances",
@@ -154,7 +155,11 @@ impl Tables {
     }
 
     pub async fn remove(&self) -> Result<()> {
-        let drops = TABLES.map(|table| format!("DROP TABLE IF EXISTS {}{table}", self.prefix));
+        let mut drops =
+            TABLES.map(|table| format!("DROP TABLE IF EXISTS {}{table}", self.prefix)).to_vec();
+        if self.url.starts_with("postgres") {
+            drops.push(format!("DROP FUNCTION IF EXISTS {}outbox_lane()", self.prefix));
+        }
         self.script(drops.join("; ")).await.map(drop)
     }
 
