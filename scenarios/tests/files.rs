@@ -17,6 +17,8 @@ fn a_mistake_is_told_with_its_file_line_and_cause() {
             "`lease` must be longer than `store_timeout`",
         ),
         ("[draw]\ntransfers = 100001", 5, "at most 100,000"),
+        ("linger = 10", 4, "with a unit"),
+        ("[faults]\nkind = 'rebalance'", 4, "double brackets"),
         ("topics = ['a', 'a']", 4, "must differ"),
         ("[[faults]]\nkind = 'crash'", 4, "`target` is missing"),
         ("[[faults]]\nkind = 'crash'\ntarget = 'Relay'", 6, "unknown target"),

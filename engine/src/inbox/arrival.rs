@@ -116,6 +116,12 @@ mod tests {
     }
 
     #[test]
+    fn text_is_kept_exactly() {
+        let arrivals = admit(&[&[("id", ID), ("note", "é \"\n".as_bytes())]]);
+        assert_eq!(arrivals[0].message.headers["note"], "é \"\n");
+    }
+
+    #[test]
     fn a_message_that_cannot_be_identified_is_kept_with_a_defect() {
         let arrivals = admit(&[
             &[],

@@ -155,7 +155,7 @@ impl Round {
         };
         // A batch can fail whole, so only its first is logged.
         if row.table == Table::Outbox && self.changes.is_empty() {
-            let reason = loggable_reason(&self.topic, &failure);
+            let reason = loggable_reason(&self.topic, &failure.reason);
             tracing::warn!(topic = %self.topic, id = %row.message.id, kind = ?failure.kind, reason, "message parked");
         }
         self.changes.push(Change::Retry { row: row.id(), tries, delay, reason: failure.reason });
@@ -169,8 +169,8 @@ impl Round {
 
     /// Makes `row` a dead letter.
     pub fn bury(&mut self, row: &Row, tries: Tries, reason: String) {
-        // The reason stays out of the log: a handler may have quoted the payload in it.
-        tracing::error!(topic = %self.topic, id = %row.message.id, "message is dead, and holds its key");
+        let logged = loggable_reason(&self.topic, &reason);
+        tracing::error!(topic = %self.topic, id = %row.message.id, reason = logged, "message is dead, and holds its key");
         self.changes.push(Change::Dead { row: row.id(), tries, reason });
     }
 
@@ -199,8 +199,8 @@ impl Round {
 }
 
 /// A handler may have quoted the payload in its reason, so only a broker's is logged.
-pub(super) fn loggable_reason<'f>(topic: &Topic, failure: &'f Failure) -> Option<&'f str> {
-    topic.consumer.is_none().then_some(&failure.reason)
+pub(super) fn loggable_reason<'r>(topic: &Topic, reason: &'r str) -> Option<&'r str> {
+    topic.consumer.is_none().then_some(reason)
 }
 
 /// Keys whose next message must wait for another round.

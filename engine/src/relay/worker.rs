@@ -125,8 +125,8 @@ impl Worker {
                 }
             }
             Event::Delivered(finished) => {
-                if finished.outcome.delivered {
-                    self.outages = 0;
+                if finished.outcome.delivered && std::mem::take(&mut self.outages) != 0 {
+                    tracing::info!(topic = %self.topic, "delivering this topic again");
                 }
                 if let Some(failure) = &finished.outcome.outage {
                     self.stop_serving(failure);
@@ -168,7 +168,7 @@ impl Worker {
     }
 
     fn back_off(&mut self, failure: &Failure) {
-        let reason = loggable_reason(&self.topic, failure);
+        let reason = loggable_reason(&self.topic, &failure.reason);
         tracing::warn!(topic = %self.topic, reason, "cannot deliver this topic; backing off");
         self.outages = self.outages.saturating_add(1);
         self.start_probe();

@@ -43,8 +43,9 @@ impl Scenario {
             let newlines = |offset| text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
             FileError { file: file.into(), line: offset.map(|at| newlines(at) + 1), cause }
         };
-        let scenario: Self = toml::from_str(text)
-            .map_err(|cause| error(cause.span().map(|span| span.start), cause.message().into()))?;
+        let scenario: Self = toml::from_str(text).map_err(|cause| {
+            error(cause.span().map(|span| span.start), with_hint(cause.message()))
+        })?;
         scenario.validate().map_err(|mistake| error(locate(text, &mistake.path), mistake.cause))?;
         Ok(scenario)
     }
@@ -53,6 +54,18 @@ impl Scenario {
     pub fn to_toml(&self) -> String {
         toml::to_string(self).expect("every part of a scenario has a TOML form")
     }
+}
+
+/// Adds what to write instead, for the two commonest slips.
+fn with_hint(cause: &str) -> String {
+    let hint = match cause.rsplit_once("expected ") {
+        Some((_, "a duration")) => r#", in quotes and with a unit, such as "10s""#,
+        Some(("invalid type: map, ", "a sequence")) => {
+            "; begin each item with double brackets, as in [[faults]]"
+        }
+        _ => "",
+    };
+    format!("{cause}{hint}")
 }
 
 /// The offset of the deepest part of `path` that the text has.

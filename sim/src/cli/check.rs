@@ -6,13 +6,13 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::json;
-use stormbox_scenarios::history::Event;
+use stormbox_scenarios::history::{Event, What};
 use stormbox_scenarios::judge::Verdict;
 use stormbox_scenarios::{Judge, Promise};
 use strum::VariantArray;
 
 use super::Held;
-use super::output::{paragraph, print_tally};
+use super::output::paragraph;
 use crate::report::counted;
 
 const LINE_BYTES_MAX: u64 = 1 << 20;
@@ -30,12 +30,14 @@ pub(super) struct Check {
 
 impl Check {
     pub fn execute(self, out: &mut dyn Write) -> Result<Held> {
-        let (events, Verdict { breaches, tally, unjudged }) = self.judge()?;
+        let (events, remaining, Verdict { breaches, tally, unjudged }) = self.judge()?;
         for (promise, breach) in &breaches {
-            writeln!(out, "FAILED {promise}: {} (at {})", breach.text, breach.time)?;
+            writeln!(out, "FAILED {promise}: {} (by time {})", breach.text, breach.time.0)?;
         }
         paragraph(out, "read", [counted(events, "event"), counted(tally.messages, "message")])?;
-        print_tally(out, &tally)?;
+        let stored = (remaining > 0)
+            .then(|| format!("{} still undelivered at the end", counted(remaining, "message")));
+        paragraph(out, "stored", stored)?;
         let is_broken = |promise: &Promise| breaches.iter().any(|(broken, _)| broken == promise);
         let held = Promise::VARIANTS
             .iter()
@@ -51,18 +53,18 @@ impl Check {
             writeln!(
                 out,
                 "{}",
-                json!({ "events": events, "messages": messages, "failures": failures, "not_judged": unjudged })
+                json!({ "events": events, "messages": messages, "remaining": remaining, "failures": failures, "not_judged": unjudged })
             )?;
         }
         Ok(breaches.is_empty())
     }
 
-    fn judge(&self) -> Result<(u64, Verdict)> {
+    fn judge(&self) -> Result<(u64, u64, Verdict)> {
         let path = self.history.display();
         let mut file = BufReader::new(
             File::open(&self.history).with_context(|| format!("cannot read {path}"))?,
         );
-        let (mut judge, mut line, mut events) = (Judge::default(), Vec::new(), 0);
+        let (mut judge, mut line, mut events, mut remaining) = (Judge::default(), Vec::new(), 0, 0);
         for number in 1u64.. {
             line.clear();
             let size = (&mut file).take(LINE_BYTES_MAX + 1).read_until(b'\n', &mut line);
@@ -77,6 +79,7 @@ impl Check {
                 })?;
                 judge.observe(&event).with_context(|| format!("{path}:{number}"))?;
                 events += 1;
+                remaining += u64::from(matches!(event.what, What::Remaining { .. }));
             }
         }
         let verdict = judge.finish();
@@ -84,6 +87,6 @@ impl Check {
             verdict.tally.messages > 0 || !verdict.breaches.is_empty(),
             "{path}: it has no `enqueue` event, so there is nothing to judge"
         );
-        Ok((events, verdict))
+        Ok((events, remaining, verdict))
     }
 }

@@ -46,7 +46,7 @@ pub(super) fn paragraph(
     Ok(())
 }
 
-pub(super) fn print_tally(out: &mut dyn Write, tally: &Tally) -> Result<()> {
+fn print_tally(out: &mut dyn Write, tally: &Tally) -> Result<()> {
     let with_count = |(name, &count): (&dyn Display, &u64)| format!("{name} {}", HumanCount(count));
     paragraph(out, "faults", tally.faults.iter().map(|(kind, count)| with_count((kind, count))))?;
     paragraph(

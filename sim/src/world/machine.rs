@@ -36,6 +36,7 @@ pub(super) struct Life {
     process: Option<Process>,
     pub port: Port,
     stop: Notify,
+    is_stopping: AtomicBool,
     transfers_done: AtomicBool,
 }
 
@@ -92,13 +93,17 @@ impl Machine {
             broker,
         };
         let (stopping, gate) = (life.clone(), life.port.gate.clone());
-        let shutdown = Box::pin(async move { stopping.stop.notified().await });
+        let shutdown = Box::pin(async move {
+            stopping.stop.notified().await;
+            stopping.is_stopping.store(true, Relaxed);
+        });
         gate.guard(Box::pin(async move {
             let Life { world, port, .. } = &*life;
-            if let Err(error) =
-                process::run(world.plan.clone(), process, surroundings, since, shutdown).await
-            {
-                world.network.journal.abort(Broken::Panic, format!("{process} exited: {error}"));
+            let result =
+                process::run(world.plan.clone(), process, surroundings, since, shutdown).await;
+            let unasked = (!life.is_stopping.load(Relaxed)).then(|| "no one asked it to".into());
+            if let Some(why) = result.err().map(|error| error.to_string()).or(unasked) {
+                world.network.journal.abort(Broken::Panic, format!("{process} exited: {why}"));
             }
             port.gate.kill();
             world.changed.notify_one();
@@ -111,7 +116,15 @@ impl Life {
         let network = world.network.clone();
         let port = Port { gate: Gate::new(network.journal.clone()), network, host };
         let (world, stop) = (world.clone(), Notify::new());
-        Arc::new(Self { world, name, process, port, stop, transfers_done: false.into() })
+        Arc::new(Self {
+            world,
+            name,
+            process,
+            port,
+            stop,
+            is_stopping: false.into(),
+            transfers_done: false.into(),
+        })
     }
 
     pub fn clock(&self, dial: Arc<Mutex<Dial>>) -> Arc<dyn Clock> {
