@@ -68,15 +68,16 @@ impl Environment {
         }
     }
 
-    /// Waits for a call of the database, and calls `step_aside` if that takes a whole lease. An
-    /// instance that cannot use the database must not keep work from those that can.
+    /// Waits for `call`, and calls `step_aside` if that takes longer than `patience`: whoever is
+    /// stuck must not keep work from the others.
     pub async fn stepping_aside<T>(
         &self,
+        patience: Duration,
         step_aside: impl FnOnce(),
         call: impl Future<Output = T>,
     ) -> T {
         let mut call = pin!(call);
-        if let Some(output) = self.clock.timeout(self.settings.lease, &mut call).await {
+        if let Some(output) = self.clock.timeout(patience, &mut call).await {
             return output;
         }
         step_aside();

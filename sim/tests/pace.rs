@@ -298,6 +298,7 @@ fn a_lost_commit_costs_the_epoch_and_a_deadlocked_one_only_parks() {
         let claims = run.times(|event| {
             event.by == "statements-0" && matches!(event.what, What::Claimed { .. })
         });
+        assert_eq!(when!(run, What::Releasing { .. }), [0; 0], "one commit is no outage");
         (claims.len(), when!(run, What::Parked { attempts: 0, .. }).len())
     };
     assert_eq!((outcome("fail-call"), outcome("deadlock")), ((2, 0), (1, 1)));
@@ -331,11 +332,11 @@ fn slow_handlers_of_one_topic_leave_a_slot_for_another() {
 fn a_full_inbox_leaves_its_backlog_in_the_broker() {
     let scenario = "duration = '8s'\ndraw = { transfers = 20, accounts = 1, within = '3s' }\n\
                     settings = { inbox_backlog_max = 5, batch_rows = 1 }";
-    let faults = "{ kind = 'stall', before = 'handle', for = '6s' }, { kind = 'lose-reply', after = 'publish', times = 2 }";
+    let faults = "{ kind = 'stall', before = 'handle', skip = 1, for = '6s' }, { kind = 'lose-reply', after = 'publish', times = 2 }";
     let run = Run::new(scenario, faults, &["count"]);
     let admitted =
         when!(run, What::Admitted { outcome: stormbox_scenarios::history::Admitted::New, .. });
-    assert_eq!(admitted.iter().filter(|&&time| time < 6000).count(), 5);
+    assert_eq!(admitted.iter().filter(|&&time| time < 6000).count(), 6);
     assert_eq!(run.calls("before count").iter().filter(|&&time| time < admitted[4]).count(), 1);
 }
 
@@ -346,4 +347,142 @@ fn a_purge_goes_on_while_its_batches_are_full() {
     let purges = when!(run, What::Purged { .. });
     assert_all_in(&[purges[purges.len() - 1] - purges[0]], 1..=200);
     assert_all_in(&[run.calls("before purge").len()], 7..=12);
+}
+
+#[test]
+fn a_relay_beats_early_only_when_a_lane_of_another_has_no_owner() {
+    let burst = |at: &str| format!("{{ at = '{at}', parts = 16, keyless = true }},");
+    for stop in [7100, 8100] {
+        let bursts =
+            ["0s", "3s", "4s", "5s", "6s", &format!("{}ms", stop + 200)].map(burst).concat();
+        let scenario = format!("duration = '9s'\nprocesses.statements = 0\ntransfers = [{bursts}]");
+        let fault =
+            format!("{{ kind = 'stop', target = 'relay-1', at = '{stop}ms', forever = true }}");
+        let run = Run::new(&scenario, &fault, &["heartbeat"]);
+        let beats = after(4000, run.calls("relay-0 by 0s before heartbeat"));
+        assert_all_in(&[beats.iter().filter(|&&time| time < stop).count()], 1..=2);
+        assert_all_in(&after(stop, when!(run, What::Arrived { .. })), stop..=stop + 1000);
+    }
+}
+
+#[test]
+fn a_round_starts_no_handler_once_one_has_met_an_outage() {
+    let scenario = "duration = '3s'\ntransfers = [{ parts = 32, keyless = true }]";
+    let faults = "{ kind = 'pause', target = 'statements', before = 'claim' },\
+                  { kind = 'fail-call', before = 'handle', times = 32 }";
+    let run = Run::new(scenario, faults, &[]);
+    let released = when!(run, What::Releasing { .. })[15];
+    assert_all_in(
+        &[when!(run, What::Handling { .. }).iter().filter(|&&time| time <= released).count()],
+        1..=16,
+    );
+}
+
+#[test]
+fn a_refusal_counts_even_if_the_rest_of_its_batch_meets_an_outage() {
+    let scenario = format!(
+        "duration = '12s'\ndraw = {{ transfers = 40, accounts = 9999, within = '1s' }}\n{ONE_RELAY}"
+    );
+    let kind = |number| if number % 2 == 0 { "refuse" } else { "hang-send" };
+    let each = (1..=40)
+        .map(|number| format!("{{ kind = '{}', transfer = {number}, times = 1 }},", kind(number)));
+    let faults = each.collect::<String>()
+        + "{ kind = 'crash', target = 'relay', for = '2s' }, { kind = 'broker-outage', at = '4s', for = '7s' }";
+    assert_eq!(
+        when!(Run::new(&scenario, &faults, &[]), What::Parked { attempts: 1, .. }).len(),
+        20
+    );
+}
+
+#[test]
+fn a_backlog_that_needs_no_poll_lets_the_poll_slow_down() {
+    let scenario = format!(
+        "duration = '3s'\ntransfers = [{{ parts = 100 }}]\nsettings.batch_rows = 2\n{ONE_RELAY}"
+    );
+    let run = Run::new(&scenario, "", &["poll"]);
+    let arrivals = when!(run, What::Arrived { .. });
+    let polls = run.calls("before poll");
+    assert_all_in(
+        &[polls.iter().filter(|time| (arrivals[0]..arrivals[99]).contains(time)).count()],
+        1..=15,
+    );
+}
+
+#[test]
+fn a_new_topic_is_probed_at_once() {
+    let scenario =
+        format!("duration = '1s'\ntransfers = [{{}}]\nsettings.poll_min = '200ms'\n{ONE_RELAY}");
+    let run = Run::new(
+        &scenario,
+        "{ kind = 'clock-step', by = '0s', after = 'poll', times = 99 }",
+        &["probe"],
+    );
+    let probed = run.calls("before probe")[0];
+    assert!(run.calls("after poll").iter().any(|&polled| polled.abs_diff(probed) <= 5));
+}
+
+#[test]
+fn a_timeout_spends_no_attempt_if_heartbeats_failed_meanwhile() {
+    let scenario = "duration = '8s'\ntransfers = [{}]\nsettings = { store_timeout = '1s', handler_timeout = '4s' }";
+    let run = Run::new(
+        scenario,
+        "{ kind = 'partition', before = 'handle', peer = 'database', for = '3900ms' }",
+        &[],
+    );
+    assert_eq!(when!(run, What::Failed { .. }).len(), 1);
+    assert_eq!(when!(run, What::Parked { .. }), [0; 0]);
+}
+
+#[test]
+fn a_fenced_delete_ends_the_tenure_with_no_poll() {
+    let scenario = "duration = '8s'\ntransfers = [{ parts = 5 }]\nsettings.batch_rows = 1\nprocesses.statements = 0";
+    let faults = "{ kind = 'crash', target = 'relay-1' }, { kind = 'stall', before = 'delete', for = '4s' },\
+        { kind = 'stall', target = 'relay-0', at = '500ms', before = 'poll', for = '7s', times = 2 },\
+        { kind = 'stall', target = 'relay-0', at = '500ms', before = 'heartbeat', for = '7s' },\
+        { kind = 'database-clock-step', at = '900ms', by = '11s', for = '7s' }";
+    let run = Run::new(scenario, faults, &["read"]);
+    let fenced = when!(run, What::Fenced { .. })[0];
+    assert_eq!(after(fenced, run.calls("relay-0 by 0s before read")), [0; 0]);
+}
+
+#[test]
+fn nor_if_just_one_did() {
+    let scenario = "duration = '6s'\ntransfers = [{}]\nsettings.handler_timeout = '3s'";
+    let faults = "{ kind = 'fail-call', target = 'statements', at = '1s', before = 'heartbeat' },\
+        { kind = 'handler-hang', transfer = 1, times = 1 }";
+    assert_eq!(when!(Run::new(scenario, faults, &[]), What::Parked { .. }), [0; 0]);
+}
+
+#[test]
+fn outages_that_each_probe_misses_back_off_too() {
+    let scenario =
+        format!("duration = '6s'\ntransfers = [{{}}]\nsettings.poll_max = '20ms'\n{ONE_RELAY}");
+    let run = Run::new(&scenario, "{ kind = 'fail-call', before = 'publish', times = 6 }", &[]);
+    assert_all_in(&gaps(&when!(run, What::Failed { .. }))[4..], 400..=1000);
+}
+
+#[test]
+fn nor_does_one_that_began_after_the_first_heartbeat_failed() {
+    let scenario = "duration = '8s'\ntransfers = [{ at = '3s' }]\nsettings.handler_timeout = '2s'";
+    let faults = "{ kind = 'fail-call', target = 'statements', at = '1s', before = 'heartbeat' },\
+        { kind = 'fail-call', at = '1s', before = 'verify', times = 20 },\
+        { kind = 'handler-hang', transfer = 1, times = 1 }";
+    let run = Run::new(scenario, faults, &[]);
+    assert_eq!(
+        (when!(run, What::Failed { .. }).len(), when!(run, What::Parked { .. }).len()),
+        (1, 0)
+    );
+}
+
+#[test]
+fn a_hung_handler_keeps_a_suspect_waiting_for_only_a_second() {
+    let scenario = "duration = '14s'\ntransfers = [{}, { at = '3500ms', from = 2, to = 3 }]\n\
+                    settings = { lease = '2s', store_timeout = '1s' }";
+    let faults = "{ kind = 'crash', before = 'handle', times = 2, for = '100ms' }";
+
+    let hang = "{ kind = 'stall', before = 'handle', at = '3400ms', for = '9s' }";
+    let run = Run::new(&scenario, &format!("{faults}, {hang}"), &[]);
+    let commits = run
+        .times(|event| event.by == "statements-0" && matches!(event.what, What::Committed { .. }));
+    assert_all_in(&commits[..1], 4000..=7000);
 }

@@ -1,7 +1,9 @@
-//! What keeps a relay or an inbox from starting.
+//! What a relay or an inbox does with what can never work.
 
 use std::future::ready;
+use std::time::Duration;
 
+use stormbox::store::{DeadLetters, Transactional};
 use stormbox::{Envelope, Failure, Handler, Inbox, Relay, Settings, async_trait};
 use stormbox_scenarios::BrokerKind;
 use stormbox_sim::{DatabaseClient, Models, RuntimeKind, with_models};
@@ -44,6 +46,31 @@ fn wrong_settings_and_handlers_are_named_at_once() {
                     );
                 }
                 assert!(inbox().handle("c", "t", Idle).run(ready(())).await.is_ok());
+            })
+        },
+    );
+}
+
+#[test]
+fn a_message_for_a_topic_that_no_broker_could_have_is_dead() {
+    with_models(
+        (RuntimeKind::FASTEST, 0),
+        (BrokerKind::Kafka, Vec::new()),
+        |Models { store, broker, clock }| {
+            Box::pin(async move {
+                let second = Duration::from_secs(1);
+                let mut transaction = store.begin(second).await.unwrap();
+                store
+                    .enqueue(transaction.connection(), &[Envelope::new("t".repeat(300), "")])
+                    .await
+                    .unwrap();
+                transaction.commit().await.unwrap();
+                Relay::new(store.clone(), broker)
+                    .with_clock(clock.clone())
+                    .run(clock.sleep(second))
+                    .await
+                    .unwrap();
+                assert_eq!(store.counts().await.unwrap().dead, 1);
             })
         },
     );

@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use futures_util::FutureExt;
 
 use super::Handler;
-use super::suspects::Suspects;
+use super::suspects::{FLOOR_TIME_MAX, Suspects};
 use crate::environment::Environment;
 use crate::quota::Quota;
 use crate::relay::{Destination, Round, StoppedKeys};
@@ -48,9 +48,10 @@ impl<S: Transactional> Destination for Dispatcher<S> {
     }
 
     async fn deliver(&self, round: &mut Round, rows: Vec<&Row>) {
-        let clock = round.environment().clock.clone();
+        let environment = round.environment().clone();
+        let clock = &environment.clock;
         let deadline = clock.now() + ROUND_DURATION_MAX;
-        let mut suspected = round.is_after_crash();
+
         let mut stopped = StoppedKeys::default();
         // What was set aside goes first: a discard must be written before its key goes on.
         round.write_changes().await;
@@ -59,8 +60,8 @@ impl<S: Transactional> Destination for Dispatcher<S> {
                 return;
             }
             if !stopped.includes(row) {
-                let crashes = self.suspects.crashes(row, std::mem::take(&mut suspected));
-                if !self.dispatch(round, row, Tries { crashes, ..row.tries }).await {
+                let crashes = self.suspects.crashes(row, round.take_suspicion());
+                if !self.dispatch(&environment, round, row, Tries { crashes, ..row.tries }).await {
                     stopped.add(row);
                     round.write_changes().await;
                 }
@@ -74,22 +75,34 @@ impl<S: Transactional> Destination for Dispatcher<S> {
 
 impl<S: Transactional> Dispatcher<S> {
     /// Returns whether the message took effect.
-    async fn dispatch(&self, round: &mut Round, row: &Row, tries: Tries) -> bool {
-        if tries.crashes >= round.environment().settings.crashes_max {
+    async fn dispatch(
+        &self,
+        environment: &Environment,
+        round: &mut Round,
+        row: &Row,
+        tries: Tries,
+    ) -> bool {
+        if tries.crashes >= environment.settings.crashes_max {
             let reason = format!("{} processes in a row crashed while handling it", tries.crashes);
             round.bury(row, tries, reason);
             return false;
         }
-        let recorded = tries.crashes > 0;
-        if recorded && row.table == Table::Outbox {
+        if tries.crashes > 0 && row.table == Table::Outbox {
             round.mark(row, tries, CRASHED);
             return false;
         }
 
         let _turn = (self.suspects.turn(tries.crashes).await, self.slots.take(1).await);
+        let floor = self.suspects.floor(tries.crashes).await;
+        let run = self.run(round, row, tries);
+        environment.stepping_aside(FLOOR_TIME_MAX, || drop(floor), run).await
+    }
+
+    async fn run(&self, round: &mut Round, row: &Row, tries: Tries) -> bool {
         if !round.may_deliver() {
             return false;
         }
+        let recorded = tries.crashes > 0;
         if recorded {
             round.mark(row, Tries { crashes: tries.crashes + 1, ..tries }, CRASHED);
             round.write_changes().await;

@@ -70,7 +70,9 @@ impl Intake {
         // that comes back too often (scenarios/files/consumer-loses-database.toml).
         let admit = || environment.store.admit(topic, &arrivals);
         let admit = environment.store_call_forever("store received messages", admit);
-        let admissions = environment.stepping_aside(|| *subscription = None, admit).await;
+        let admissions = environment
+            .stepping_aside(environment.settings.lease, || *subscription = None, admit)
+            .await;
         let appended = admissions.iter().filter(|&&admission| admission != Admission::Repeat);
         *room = room.saturating_sub(appended.count());
         self.admitted.notify_one();
@@ -86,7 +88,8 @@ impl Intake {
         loop {
             let count = || store.backlog(&self.topic, settings.inbox_backlog_max);
             let count = environment.store_call_forever("count the backlog", count);
-            let backlog = environment.stepping_aside(|| *subscription = None, count).await;
+            let backlog =
+                environment.stepping_aside(settings.lease, || *subscription = None, count).await;
             if backlog < settings.inbox_backlog_max {
                 return settings.inbox_backlog_max - backlog;
             }

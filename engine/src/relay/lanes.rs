@@ -84,10 +84,12 @@ impl Lanes {
         }
     }
 
-    /// Ends a turn. `more` says that the track is known to have further work.
+    /// Ends a turn. `more` says that the track is known to have further work. A suspicion that the
+    /// turn still has passes to the next (scenarios/files/culprit-shares-a-read.toml).
     pub fn finished(&mut self, turn: Turn, more: bool) {
         if let Some(lane) = self.lane(turn.tenure.lease) {
             lane.tracks[turn.table as usize] = if more { Track::Backlogged } else { Track::Idle };
+            lane.after_crash[turn.table as usize] = turn.after_crash;
         }
     }
 
@@ -144,5 +146,62 @@ impl Lane {
                 reads.push(Turn { tenure, table, backlogged, after_crash });
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::Topic;
+
+    fn sighting(epoch: u64, owner: Owner) -> Sighting {
+        let (topic, lease) = (Topic::outgoing("t"), Lease { lane: 0, epoch });
+        Sighting { topic, lease, owner, pending: true, due: false }
+    }
+
+    /// A lane that has been claimed at epoch 1, and has work.
+    fn claimed() -> Lanes {
+        let mut lanes = Lanes::default();
+        lanes.sighted(&sighting(0, Owner::Nobody));
+        let asked = lanes.next_steps(Some(Term::default()), |_| true).claim;
+        let won = Claimed { lease: Lease { lane: 0, epoch: 1 }, taken_over: false };
+        lanes.changed_hands(&asked, &[won], Term::default());
+        lanes
+    }
+
+    #[test]
+    fn only_a_later_epoch_ends_a_tenure() {
+        for (epoch, owner, reads) in
+            [(0, Owner::Nobody, 1), (1, Owner::Me, 1), (2, Owner::Other, 0)]
+        {
+            let mut lanes = claimed();
+            lanes.sighted(&sighting(epoch, owner));
+            let steps = lanes.next_steps(Some(Term::default()), |_| true);
+            assert_eq!((steps.read.len(), steps.claim.len()), (reads, 0), "epoch {epoch}");
+        }
+    }
+
+    #[test]
+    fn a_lane_that_is_ours_without_our_knowing_is_claimed_or_released() {
+        for (term, is_wanted, claims, releases) in [
+            (Some(Term::default()), true, 1, 0),
+            (Some(Term::default()), false, 0, 1),
+            (None, true, 0, 0),
+        ] {
+            let mut lanes = Lanes::default();
+            lanes.sighted(&sighting(1, Owner::Me));
+            let steps = lanes.next_steps(term, |_| is_wanted);
+            assert_eq!((steps.claim.len(), steps.release.len()), (claims, releases));
+        }
+    }
+
+    #[test]
+    fn a_lane_is_released_only_between_rounds() {
+        let mut lanes = claimed();
+        let turn = lanes.next_steps(Some(Term::default()), |_| true).read[0];
+        assert!(!turn.after_crash && !turn.backlogged);
+        assert_eq!(lanes.next_steps(Some(Term::default()), |_| false), Steps::default());
+        lanes.finished(turn, false);
+        assert_eq!(lanes.next_steps(Some(Term::default()), |_| false).release, [turn.tenure.lease]);
     }
 }

@@ -37,8 +37,9 @@ async fn poll(shared: &Arc<Shared>, routes: &Routes, workers: &mut Workers) {
     loop {
         let survey = || store.survey(shared.membership.relay, &consumers);
         let survey = environment.store_call_forever("poll for messages", survey);
-        let mut sightings =
-            environment.stepping_aside(|| shared.membership.set_blind(true), survey).await;
+        let mut sightings = environment
+            .stepping_aside(settings.lease, || shared.membership.set_blind(true), survey)
+            .await;
         shared.membership.set_blind(false);
         sightings.sort_by(|a, b| a.topic.cmp(&b.topic));
         for of_topic in sightings.chunk_by(|a, b| a.topic == b.topic) {

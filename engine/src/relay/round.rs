@@ -21,6 +21,8 @@ pub(super) struct Outcome {
     /// A row was delivered or changed, so that reading again would find something new.
     pub progressed: bool,
     pub lease_lost: bool,
+    /// No message was reached that the lane's last owner may have crashed over.
+    pub after_crash: bool,
     pub outage: Option<Failure>,
 }
 
@@ -35,7 +37,8 @@ pub(crate) struct Round {
 
 impl Round {
     pub(super) fn new(shared: Arc<Shared>, topic: Topic, turn: Turn) -> Self {
-        Self { shared, topic, turn, changes: Vec::new(), outcome: Outcome::default() }
+        let outcome = Outcome { after_crash: turn.after_crash, ..Outcome::default() };
+        Self { shared, topic, turn, changes: Vec::new(), outcome }
     }
 
     pub(super) async fn run(
@@ -92,9 +95,9 @@ impl Round {
         self.turn.tenure.lease
     }
 
-    /// The lane's last owner may have crashed over this round's first message.
-    pub fn is_after_crash(&self) -> bool {
-        self.turn.after_crash
+    /// Whether the lane's last owner may have crashed over the next message. It is true once.
+    pub fn take_suspicion(&mut self) -> bool {
+        std::mem::take(&mut self.outcome.after_crash)
     }
 
     /// Whether to start on another message. A relay that may have been replaced stops at once: its
@@ -214,5 +217,16 @@ impl<'r> StoppedKeys<'r> {
 
     pub fn includes(&self, row: &Row) -> bool {
         row.message.key.as_deref().is_some_and(|key| self.0.contains(key))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_handlers_reason_is_never_logged() {
+        assert_eq!(loggable_reason(&Topic::outgoing("t"), "nacked"), Some("nacked"));
+        assert_eq!(loggable_reason(&Topic::local("c", "t"), "bad card 4111"), None);
     }
 }

@@ -149,7 +149,7 @@ impl Worker {
             self.lanes.forget(turn.tenure.lease);
         }
         let more = outcome.progressed && turn.backlogged;
-        self.lanes.finished(turn, more);
+        self.lanes.finished(Turn { after_crash: outcome.after_crash, ..turn }, more);
         if outcome.progressed && !more {
             self.shared.hurry.notify_one();
         }

@@ -47,7 +47,12 @@ impl Broker for FaultyBroker {
         }
         let sendable = runs.iter().zip(&troubles).map(|(run, trouble)| {
             let length = trouble.as_ref().map_or(run.len(), |&(place, _)| place);
-            run[..length].iter().map(|&message| message.clone()).collect()
+            // Copies, as in a client's buffer: what a late request holds is not the engine's memory.
+            let copy = |&it: &&Envelope| Envelope {
+                payload: Bytes::copy_from_slice(&it.payload),
+                ..it.clone()
+            };
+            run[..length].iter().map(copy).collect()
         });
         let mut outcomes = self.send(topic, sendable.collect(), patience).await;
 
