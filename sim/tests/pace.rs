@@ -481,7 +481,7 @@ fn a_hung_handler_keeps_a_suspect_waiting_for_only_a_second() {
     let faults = "{ kind = 'crash', before = 'handle', times = 2, for = '100ms' }";
 
     let hang = "{ kind = 'stall', before = 'handle', at = '3400ms', for = '9s' }";
-    let run = Run::new(&scenario, &format!("{faults}, {hang}"), &[]);
+    let run = Run::new(scenario, &format!("{faults}, {hang}"), &[]);
     let commits = run
         .times(|event| event.by == "statements-0" && matches!(event.what, What::Committed { .. }));
     assert_all_in(&commits[..1], 4000..=7000);
