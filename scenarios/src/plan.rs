@@ -86,8 +86,8 @@ impl Plan {
                 + settings.handler_timeout
                 + settings.poll_max * 2;
             // An inbox that is full looks for room once a poll.
-            let fills_inbox = self.messages() as usize > settings.inbox_backlog_max;
-            let each = TIME_PER_MESSAGE + settings.poll_max * u32::from(fills_inbox);
+
+            let each = TIME_PER_MESSAGE + settings.poll_max * u32::from(self.fills_inbox());
             recovery + server_patience + self.lingering_harm() + each * self.messages()
         });
         let retries = self.faults.iter().any(|fault| fault.kind.family().is_message());
@@ -95,8 +95,7 @@ impl Plan {
             settings.retry_delay_max.min(self.duration * 2 + settings.retry_delay_min);
         let drain_within = match self.expect.within {
             Some(within) => within,
-            None if retries => deliver_within * 2 + longest_retry,
-            None => deliver_within * 2,
+            None => deliver_within * 2 + longest_retry * u32::from(retries) + self.late_copies(),
         };
         let topics = self.broker_topics().len();
         let batches = Settings::BATCHES_MAX.min(Settings::BATCHES_PER_TOPIC_MAX * topics) as u64;
@@ -115,6 +114,22 @@ impl Plan {
             ),
             failed_calls_per_second: Some(40 + loops * 4),
         }
+    }
+
+    fn fills_inbox(&self) -> bool {
+        self.messages() as usize > self.settings.inbox_backlog_max
+    }
+
+    /// Each send that timed out may land when the broker lets go, and a full inbox takes a poll for
+    /// each of those copies too (scenarios/files/late-copies-fill-inbox.toml).
+    fn late_copies(&self) -> Duration {
+        let holds = |fault: &&crate::Fault| {
+            matches!(fault.kind, FaultKind::ChokeTopic | FaultKind::BrokerBlock)
+        };
+        let held: Duration = self.faults.iter().filter(holds).map(crate::Fault::duration).sum();
+        let sends = held.min(self.duration).div_duration_f64(self.settings.broker_timeout);
+        let copies = sends as u32 * u32::from(self.fills_inbox());
+        self.settings.poll_max.saturating_mul(copies.saturating_mul(self.messages()))
     }
 
     /// A hung message holds its lane once, and a stepped clock leaves times in the future.

@@ -486,3 +486,10 @@ fn a_hung_handler_keeps_a_suspect_waiting_for_only_a_second() {
         .times(|event| event.by == "statements-0" && matches!(event.what, What::Committed { .. }));
     assert_all_in(&commits[..1], 4000..=7000);
 }
+
+#[test]
+fn a_crash_makes_only_one_message_of_a_lane_a_suspect() {
+    let scenario = "duration = '7s'\ntransfers = [{}, { at = '6s' }]\nsettings = { lease = '2s', store_timeout = '1s' }";
+    let run = Run::new(scenario, "{ kind = 'crash', before = 'handle', for = '100ms' }", &[]);
+    assert_all_in(&when!(run, What::Parked { .. }), 0..=5000);
+}
