@@ -10,6 +10,7 @@ use stormbox::store::Limit;
 use stormbox::{Clock, Envelope, Failure, FailureKind, async_trait};
 
 use super::Design::{self, *};
+use crate::seams::publish_owned;
 
 pub(crate) struct FlawedBroker {
     design: Design,
@@ -89,16 +90,6 @@ impl FlawedBroker {
 
 fn all_confirmed(run: &Run<'_>) -> RunOutcome {
     RunOutcome { confirmed: run.len(), failure: None }
-}
-
-async fn publish_owned(
-    broker: &dyn Broker,
-    topic: &str,
-    runs: &[Vec<Envelope>],
-    patience: Duration,
-) -> Vec<RunOutcome> {
-    let runs: Vec<Vec<_>> = runs.iter().map(|run| run.iter().collect()).collect();
-    broker.publish(topic, &runs.iter().map(Vec::as_slice).collect::<Vec<_>>(), patience).await
 }
 
 #[async_trait]

@@ -102,20 +102,18 @@ impl FaultyBroker {
     async fn send(
         &self,
         topic: &str,
-        runs: Vec<Vec<Envelope>>,
+        mut runs: Vec<Vec<Envelope>>,
         patience: Duration,
     ) -> Vec<RunOutcome> {
         let is_sent: Vec<_> = runs.iter().map(|run| !run.is_empty()).collect();
+        runs.retain(|run| !run.is_empty());
         let (broker, stage, topic) =
             (self.inner.clone(), self.seams.stage.clone(), topic.to_owned());
         let call = async move {
             runs.iter()
                 .flatten()
                 .for_each(|message| stage.record(What::Sending { id: message.id.into() }));
-            let borrowed: Vec<Vec<_>> =
-                runs.iter().filter(|run| !run.is_empty()).map(|run| run.iter().collect()).collect();
-            let borrowed: Vec<Run> = borrowed.iter().map(Vec::as_slice).collect();
-            let outcomes = broker.publish(&topic, &borrowed, patience).await;
+            let outcomes = publish_owned(&*broker, &topic, &runs, patience).await;
             match outcomes.iter().any(|outcome| outcome.confirmed > 0) {
                 true => Ok(outcomes),
                 false => Err(Fruitless::Answered(outcomes)),
@@ -149,6 +147,17 @@ impl FaultyBroker {
             });
         }
     }
+}
+
+/// Publishes runs that the caller owns.
+pub(crate) async fn publish_owned(
+    broker: &dyn Broker,
+    topic: &str,
+    runs: &[Vec<Envelope>],
+    patience: Duration,
+) -> Vec<RunOutcome> {
+    let runs: Vec<Vec<_>> = runs.iter().map(|run| run.iter().collect()).collect();
+    broker.publish(topic, &runs.iter().map(Vec::as_slice).collect::<Vec<_>>(), patience).await
 }
 
 struct FaultySubscription {

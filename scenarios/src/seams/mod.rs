@@ -14,7 +14,7 @@ use std::time::Duration;
 use stormbox::store::{StoreError, StoreErrorKind};
 use stormbox::{Clock, Failure};
 
-pub(crate) use self::broker::FaultyBroker;
+pub(crate) use self::broker::{FaultyBroker, publish_owned};
 use self::meter::Meter;
 pub(crate) use self::record::{RecordedStore, Session};
 pub(crate) use self::store::FaultyStore;

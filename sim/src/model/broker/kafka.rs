@@ -9,7 +9,7 @@ use futures_util::future::join_all;
 use stormbox::broker::{Run, RunOutcome};
 use stormbox::{Envelope, Failure};
 
-use super::{BrokerClient, Cluster, buffered};
+use super::{BrokerClient, Cluster};
 
 pub(super) const PARTITIONS: usize = 4;
 
@@ -33,7 +33,7 @@ pub(super) async fn publish(
     let requests = requests.map(async |(partition, places)| {
         let copies: Vec<Vec<_>> = places
             .iter()
-            .map(|&place| runs[place].iter().map(|it| buffered(it)).collect())
+            .map(|&place| runs[place].iter().map(|&it| it.clone()).collect())
             .collect();
         let (topic, deadline) = (topic.to_owned(), client.true_time() + patience);
         let produce =

@@ -154,8 +154,3 @@ fn on_the_wire(message: &Envelope) -> Incoming {
     let key = message.key.clone().map(Bytes::from);
     Incoming { key, headers: ours.chain(theirs).collect(), payload: message.payload.clone() }
 }
-
-/// A client's own copy, so that the engine's is freed when the engine lets go of it.
-fn buffered(message: &Envelope) -> Envelope {
-    Envelope { payload: Bytes::copy_from_slice(&message.payload), ..message.clone() }
-}

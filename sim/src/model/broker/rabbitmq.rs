@@ -9,7 +9,7 @@ use std::time::Duration;
 use stormbox::broker::{Run, RunOutcome};
 use stormbox::{Envelope, Failure};
 
-use super::{BrokerClient, Cluster, buffered};
+use super::{BrokerClient, Cluster};
 
 pub(super) async fn publish(
     client: &BrokerClient,
@@ -23,7 +23,7 @@ pub(super) async fn publish(
         let (waiting, wave): (Vec<_>, Vec<_>) = (outcomes.iter_mut().zip(runs))
             .filter(|(outcome, _)| outcome.failure.is_none())
             .filter_map(|(outcome, run)| {
-                run.get(outcome.confirmed).map(|next| (outcome, buffered(next)))
+                run.get(outcome.confirmed).map(|&next| (outcome, next.clone()))
             })
             .unzip();
         if wave.is_empty() {
