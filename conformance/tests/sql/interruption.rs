@@ -127,20 +127,30 @@ fn call<'a, DB: Database>(
     ]
 }
 
+enum Write {
+    Remove,
+    Revise,
+    Handler,
+}
+
 async fn frozen_write_delays_a_takeover_by_less_than_the_lease<DB: Database>(site: &Site<DB>) {
     const WAITS_MAX: usize = 6;
     let (mut lease, _) = site.line(1).await;
     let (frozen, topic, lease_time) = (site.store_with(|_| ()), orders(), Duration::from_secs(3));
     let member = Member { relay: RelayId(site.clock.new_id()), topics: vec![] };
     frozen.heartbeat(&member, lease_time).await.expect("heartbeat");
-    for in_handler in [false, true] {
-        let write = async |lease, row: &Row| match in_handler {
-            true => {
+    for kind in [Write::Remove, Write::Revise, Write::Handler] {
+        let write = async |lease, row: &Row| match kind {
+            Write::Revise => {
+                let changes = [Change::Delivered(row.id())];
+                Ok(frozen.revise_if_leased(&topic, lease, &changes).await? == Fence::Held)
+            }
+            Write::Handler => {
                 let completion =
                     frozen.begin(LONG).await?.commit_if_leased(&topic, lease, row.id());
                 Ok(completion.await? == stormbox::store::Completion::Committed)
             }
-            false => {
+            Write::Remove => {
                 let confirmed = [Confirmed { lease, rows: vec![row.id()] }];
                 Ok::<_, StoreError>(
                     frozen.remove_if_leased(&topic, &confirmed).await? == [Fence::Held],
@@ -148,9 +158,11 @@ async fn frozen_write_delays_a_takeover_by_less_than_the_lease<DB: Database>(sit
             }
         };
         let mut was_ended_by_the_server = false;
+        // It is one statement there, which ends without its caller.
+        let may_hold_no_lock = DB::FAMILY == Family::Postgres && matches!(kind, Write::Remove);
         // A quick reply makes no wait, so one pass may miss the moment when it holds the lane.
         for (tries, waits) in (1..=WAITS_MAX).cycle().enumerate() {
-            if tries >= WAITS_MAX && was_ended_by_the_server {
+            if tries >= WAITS_MAX && (was_ended_by_the_server || may_hold_no_lock) {
                 break;
             }
             site.enqueue(&[site.message(""), site.message("")]).await;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::{Either, select};
 use libtest_mimic::Trial;
-use stormbox::sql::sqlx::{self, Connection, Postgres};
+use stormbox::sql::sqlx::{self, Connection, PgConnection, Postgres};
 use stormbox::store::{Confirmed, Fence, Lease, Limit, RelayId, Row, Store, Transactional};
 use stormbox::{Failure, FailureKind};
 
@@ -21,7 +21,10 @@ pub fn trials() -> Vec<Trial> {
     trials![
         copy_keeps_the_written_order,
         plans_made_on_an_empty_table_suit_a_full_one,
-        old_snapshot_costs_one_pass_over_the_deleted_rows_until_it_ends,
+        old_snapshot_does_not_slow_a_poll_or_a_read,
+        row_that_commits_late_is_found_below_the_deleted_ones,
+        sequences_that_start_again_are_found,
+        row_put_back_with_its_old_sequence_is_found_after_a_vacuum,
         handlers_connection_keeps_no_setting,
         statement_that_can_never_succeed_spends_an_attempt,
         abandoned_poll_or_read_ends_on_the_server,
@@ -87,36 +90,125 @@ async fn plans_made_on_an_empty_table_suit_a_full_one(site: &Site<DB>) {
     assert!((300..1000).contains(&visited), "{visited} rows were visited");
 }
 
-async fn old_snapshot_costs_one_pass_over_the_deleted_rows_until_it_ends(site: &Site<DB>) {
-    site.run("ALTER TABLE stormbox_outbox SET (autovacuum_enabled = off)").await;
-    let (mut old, mut late) = (site.connect().await, site.connect().await);
-    let snapshot = "BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1";
-    DB::script(&mut old, snapshot.into()).await.expect("snapshot");
-    let mut late = late.begin().await.expect("begin");
-    site.store.enqueue(&mut late, &[site.message("late")]).await.expect("enqueue");
-    let (lease, _) = site.line(1).await;
-    add_backlog(site).await;
-    while !relay_once(site, lease, 10_000).await.is_empty() {}
+/// A lane with many deleted rows, which an old snapshot keeps.
+struct Graveyard<'s> {
+    site: &'s Site<DB>,
+    lease: Lease,
+    deleted: i64,
+    _snapshot: PgConnection,
+}
 
-    let mut deleted = BACKLOG + 1;
-    let mut cost_of_one = async |expected: &str| {
-        let before = visited(site, deleted).await;
-        site.enqueue(&[site.message("one")]).await;
-        let rows = relay_once(site, lease, 100).await;
-        assert_eq!(payloads(&rows).join(" "), expected);
-        deleted += rows.len() as i64;
-        visited(site, deleted).await - before
+impl<'s> Graveyard<'s> {
+    async fn new(site: &'s Site<DB>) -> Self {
+        site.run("ALTER TABLE stormbox_outbox SET (autovacuum_enabled = off)").await;
+        let mut _snapshot = site.connect().await;
+        let begin = "BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1";
+        DB::script(&mut _snapshot, begin.into()).await.expect("snapshot");
+        let (lease, _) = site.line(1).await;
+        add_backlog(site).await;
+        let mut graveyard = Self { site, lease, deleted: 0, _snapshot };
+        while !graveyard.relay(10_000).await.is_empty() {}
+        graveyard
+    }
+
+    async fn relay(&mut self, rows: usize) -> String {
+        let rows = relay_once(self.site, self.lease, rows).await;
+        self.deleted += rows.len() as i64;
+        payloads(&rows).join(" ")
+    }
+
+    /// Adds a message, checks what a relay then reads, and returns how many rows that visited.
+    async fn cost_of_one(&mut self, expected: &str) -> i64 {
+        let before = visited(self.site, self.deleted).await;
+        self.site.enqueue(&[self.site.message("one")]).await;
+        assert_eq!(self.relay(100).await, expected);
+        visited(self.site, self.deleted).await - before
+    }
+
+    /// The store learns where the lane starts from a few polls.
+    async fn becomes_cheap(&mut self) {
+        for _ in 0..4 {
+            self.cost_of_one("one").await;
+        }
+        let cost = self.cost_of_one("one").await;
+        assert!(cost < 100, "{cost} rows were visited");
+    }
+}
+
+async fn old_snapshot_does_not_slow_a_poll_or_a_read(site: &Site<DB>) {
+    let mut graveyard = Graveyard::new(site).await;
+    graveyard.becomes_cheap().await;
+
+    // The search for other topics passes the deleted rows on either side.
+    let others = ["", "a", "order", "orders\u{1}", "orders2", "\u{10ffff}"];
+    for topic in others {
+        let insert = "INSERT INTO stormbox_outbox (topic, payload) VALUES";
+        site.run(&format!("{insert} ('{topic}', '')")).await;
+    }
+    for _ in 0..3 {
+        let seen = site.store.survey(RelayId(site.clock.new_id()), &[None]).await.expect("survey");
+        assert_eq!(Vec::from_iter(seen.iter().map(|seen| &*seen.topic.name)), others);
+    }
+}
+
+async fn row_that_commits_late_is_found_below_the_deleted_ones(site: &Site<DB>) {
+    // It draws its sequence, and then waits before it has a transaction id.
+    let (mut late, mut gate) = (site.connect().await, site.connect().await);
+    let gate_key = site.number("SELECT 'stormbox_outbox'::regclass::bigint").await;
+    DB::script(&mut gate, format!("SELECT pg_advisory_lock({gate_key})")).await.expect("lock");
+    site.run(&format!(
+        "CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql AS
+            'BEGIN PERFORM pg_advisory_xact_lock({gate_key}); RETURN NEW; END';
+        CREATE TRIGGER stall BEFORE INSERT ON stormbox_outbox FOR EACH ROW
+            WHEN (NEW.payload = 'late') EXECUTE FUNCTION stall();
+        ALTER TABLE stormbox_outbox SET (autovacuum_enabled = off)"
+    ))
+    .await;
+    let message = [site.message("late")];
+    let enqueue = async { site.store.enqueue(&mut late, &message).await.expect("enqueue") };
+    let meanwhile = async {
+        let waiters =
+            format!("SELECT count(*) FROM pg_locks WHERE objid = {gate_key} AND NOT granted");
+        until(async || site.number(&waiters).await == 1).await;
+        let mut graveyard = Graveyard::new(site).await;
+        for _ in 0..5 {
+            graveyard.cost_of_one("one").await;
+        }
+        gate.close().await.expect("close");
+        graveyard
     };
-    // Two passes for the poll, and one for each read.
-    let cost = cost_of_one("one").await;
-    assert!((BACKLOG..=4 * BACKLOG + 100).contains(&cost), "{cost} rows were visited");
+    let ((), mut graveyard) = tokio::join!(enqueue, meanwhile);
+    graveyard.cost_of_one("late one").await;
+    graveyard.becomes_cheap().await;
+}
 
-    // It drew its sequence before all those rows, and no shortcut past them may miss it.
-    late.commit().await.expect("commit");
-    cost_of_one("late one").await;
-    old.close().await.expect("close");
+async fn sequences_that_start_again_are_found(site: &Site<DB>) {
+    let mut graveyard = Graveyard::new(site).await;
+    graveyard.becomes_cheap().await;
+    site.run("TRUNCATE stormbox_outbox RESTART IDENTITY").await;
+    site.enqueue(&[site.message("first")]).await;
+    assert_eq!(payloads(&site.pending().await), ["first"], "with no poll before the read");
+    assert_eq!(
+        site.store.survey(RelayId(site.clock.new_id()), &[None]).await.expect("poll").len(),
+        1
+    );
+}
+
+async fn row_put_back_with_its_old_sequence_is_found_after_a_vacuum(site: &Site<DB>) {
+    let mut graveyard = Graveyard::new(site).await;
+    graveyard.becomes_cheap().await;
+    site.run(
+        "INSERT INTO stormbox_outbox (sequence, topic, message_key, payload)
+        OVERRIDING SYSTEM VALUE VALUES (7, 'orders', 'a', 'restored')",
+    )
+    .await;
+    drop(graveyard._snapshot);
     // Other tests' snapshots may keep the rows a little longer.
-    until(async || cost_of_one("one").await < 100).await;
+    until(async || {
+        site.run("VACUUM stormbox_outbox").await;
+        payloads(&relay_once(site, graveyard.lease, 100).await) == ["restored"]
+    })
+    .await;
 }
 
 /// A pooler in transaction mode would lose it, or pass it on to a stranger.

@@ -40,6 +40,14 @@ enum Track {
     Busy,
 }
 
+impl Track {
+    fn has_work(&mut self) {
+        if *self == Self::Idle {
+            *self = Self::Ready;
+        }
+    }
+}
+
 #[derive(Default)]
 struct Lane {
     tenure: Option<Tenure>,
@@ -65,9 +73,16 @@ impl Lanes {
             lane.tracks = Default::default();
         }
         for (track, has_work) in lane.tracks.iter_mut().zip([sighting.pending, sighting.due]) {
-            if has_work && *track == Track::Idle {
-                *track = Track::Ready;
+            if has_work {
+                track.has_work();
             }
+        }
+    }
+
+    /// Takes every lane that is ours to have outbox rows, as if a poll had seen them.
+    pub fn expect_rows(&mut self) {
+        for lane in self.0.iter_mut().filter(|lane| lane.tenure.is_some()) {
+            lane.tracks[Table::Outbox as usize].has_work();
         }
     }
 

@@ -2,8 +2,9 @@
 //!
 //! A relay runs a heartbeat ([`membership`]), one poll for all topics ([`poller`]), and a worker
 //! for each topic with messages ([`worker`]). The worker leases [`lanes`], reads a batch from each,
-//! and gives it to a [`Destination`] as one [`Round`].
+//! and gives it to a [`Destination`] as one [`Round`]. It may [`follow`] a busy topic by itself.
 
+mod follow;
 mod lanes;
 mod membership;
 mod memory;
@@ -17,6 +18,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tokio::sync::Notify;
 
+use self::follow::Followed;
 use self::membership::Membership;
 use self::memory::Memory;
 use self::publish::Publisher;
@@ -119,6 +121,7 @@ struct Shared {
     environment: Environment,
     membership: Membership,
     memory: Memory,
+    followed: Followed,
     /// Brings the poll back to its quickest pace.
     hurry: Arc<Notify>,
     stop: Arc<Stop>,
@@ -134,7 +137,8 @@ pub(crate) async fn deliver(
     let relay = RelayId(environment.clock.new_id());
     tracing::info!(relay = %relay.0, "relay started");
     let membership = Membership::new(relay);
-    let shared = Arc::new(Shared { environment, membership, memory: Memory::new(), hurry, stop });
+    let (memory, followed) = (Memory::new(), Followed::new());
+    let shared = Arc::new(Shared { environment, membership, memory, followed, hurry, stop });
     let environment = &shared.environment;
 
     // A task of its own, so that a busy poll cannot cost the lease.

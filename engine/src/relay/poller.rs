@@ -16,6 +16,8 @@ use crate::store::{Sighting, Topic};
 
 /// A worker whose topic has had no work for this many leases releases its lanes and ends.
 const IDLE_LEASES_MAX: u32 = 6;
+/// A poll costs more the more lanes have work, so the pause after it grows with them.
+const REST_PER_LANE: Duration = Duration::from_micros(50);
 
 /// Polls until a stop is requested, then gives the workers time to finish.
 pub(super) async fn run(shared: &Arc<Shared>, routes: &Routes) {
@@ -49,11 +51,13 @@ async fn poll(shared: &Arc<Shared>, routes: &Routes, workers: &mut Workers) {
 
         // The pace follows progress, not sightings: work that is stuck, or another relay's,
         // must not keep the database busy.
-        let next_poll = clock.sleep(pause);
+        let lanes = u32::try_from(sightings.len()).unwrap_or(u32::MAX);
+        let pause_min = (REST_PER_LANE * lanes).clamp(settings.poll_min, settings.poll_max);
+        let next_poll = clock.sleep(pause.min(shared.followed.poll_max(settings)).max(pause_min));
         pause = tokio::select! {
             biased;
             () = shared.hurry.notified() => {
-                clock.sleep(settings.poll_min).await;
+                clock.sleep(pause_min).await;
                 settings.poll_min
             }
             () = next_poll => (pause * 2).min(settings.poll_max),

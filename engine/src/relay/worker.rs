@@ -7,6 +7,7 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use tokio::sync::mpsc;
 
+use super::follow::Follower;
 use super::lanes::{Lanes, Turn};
 use super::membership::Term;
 use super::memory::{self, Allowance, Reservation};
@@ -38,6 +39,7 @@ pub(super) struct Worker {
     topic: Topic,
     destination: Arc<dyn Destination>,
     lanes: Lanes,
+    follower: Follower,
     /// One for each table.
     allowances: [Allowance; 2],
     steps: FuturesUnordered<BoxFuture<'static, Event>>,
@@ -60,6 +62,7 @@ impl Worker {
             topic,
             destination,
             lanes: Lanes::default(),
+            follower: Follower::new(),
             steps: FuturesUnordered::new(),
             unremoved: Vec::new(),
             removals: 0,
@@ -82,6 +85,7 @@ impl Worker {
                     Some(news) => self.sighted(&news),
                     None => break,
                 },
+                () = &mut self.follower.next_read => self.follow(),
             }
             self.start_steps();
         }
@@ -108,6 +112,13 @@ impl Worker {
         }
     }
 
+    fn follow(&mut self) {
+        match self.follower.wait(&self.shared.environment) {
+            true => self.lanes.expect_rows(),
+            false => self.shared.hurry.notify_one(),
+        }
+    }
+
     fn apply(&mut self, event: Event) {
         match event {
             Event::ChangedHands { asked, won, term } => {
@@ -119,6 +130,7 @@ impl Worker {
             }
             Event::ReadFailed(turns, failure) => {
                 turns.into_iter().for_each(|turn| self.lanes.finished(turn, false));
+                self.follower.stop();
                 self.failed_reads = self.failed_reads.saturating_add(1);
                 if self.failed_reads >= FAILED_READS_MAX {
                     self.stop_serving(&failure);
@@ -151,7 +163,10 @@ impl Worker {
         let more = outcome.progressed && turn.backlogged;
         self.lanes.finished(Turn { after_crash: outcome.after_crash, ..turn }, more);
         if outcome.progressed && !more {
-            self.shared.hurry.notify_one();
+            let Shared { environment, followed, hurry, .. } = &*self.shared;
+            if turn.table == Table::Parked || !self.follower.progressed(environment, followed) {
+                hurry.notify_one();
+            }
         }
     }
 

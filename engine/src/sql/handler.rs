@@ -4,16 +4,18 @@ use async_trait::async_trait;
 
 use super::leases::{Lock, lock};
 use super::session::Session;
+use super::settle::Deletion;
 use super::statement::sql;
 use super::{Dialect, Result, settle};
 use crate::store::{
-    Change, Completion, Lease, RowId, StoreError, StoreErrorKind, Table, Topic, Transaction,
+    Change, Completion, Confirmed, Lease, RowId, StoreError, StoreErrorKind, Table, Topic,
+    Transaction,
 };
 
 #[async_trait]
 impl<DB: Dialect> Transaction<DB::Connection> for Session<DB> {
     fn connection(&mut self) -> &mut DB::Connection {
-        &mut self.connection
+        &mut self.link.connection
     }
 
     async fn commit_if_leased(
@@ -23,11 +25,7 @@ impl<DB: Dialect> Transaction<DB::Connection> for Session<DB> {
         row: RowId,
     ) -> Result<Completion> {
         let mut session = take_back(*self).await?;
-        // Deleting a parked row may make the next one due, which must not race with its parking.
-        let mode = if row.table == Table::Parked { Lock::Exclusive } else { Lock::Shared };
-        let is_leased = !lock(&mut session, topic, &[lease], mode).await?.is_empty();
-        let delivered = [Change::Delivered(row)];
-        if is_leased && settle::apply(&mut session, topic, lease.lane, &delivered).await? == 1 {
+        if delete(&mut session, topic, lease, row).await? == 1 {
             session.commit().await.map(|()| Completion::Committed)
         } else {
             session.rollback().await.map(|()| Completion::Lost)
@@ -44,6 +42,26 @@ impl<DB: Dialect> Transaction<DB::Connection> for Session<DB> {
             Err(error) if error.kind() == StoreErrorKind::Refused => Ok(()),
             result => result,
         }
+    }
+}
+
+/// Returns how many rows went: none if the lease is lost.
+async fn delete<DB: Dialect>(
+    session: &mut Session<DB>,
+    topic: &Topic,
+    lease: Lease,
+    row: RowId,
+) -> Result<u64> {
+    if row.table == Table::Outbox {
+        let confirmed = [Confirmed { lease, rows: vec![row] }];
+        return Ok(settle::delete_if_leased(session, topic, &confirmed, Deletion::Counted)
+            .await?
+            .1);
+    }
+    // Deleting a parked row may make the next one due, which must not race with its parking.
+    match lock(session, topic, &[lease], Lock::Exclusive).await?.is_empty() {
+        true => Ok(0),
+        false => settle::apply(session, topic, lease.lane, &[Change::Delivered(row)]).await,
     }
 }
 

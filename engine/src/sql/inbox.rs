@@ -62,7 +62,7 @@ async fn record_new_ids<DB: Dialect>(
         let stamp = message.enqueued_at.map_or(now, |sent| sent.0.max(now));
         vec![message.id.into(), Value::consumer(topic), stamp.into()]
     });
-    let Session { store, connection, .. } = session;
+    let (store, connection) = (&session.store, &mut session.link.connection);
     match insert::rows(store, connection, "{inbox}", "id, consumer, stamped_at", rows.collect())
         .await
     {
@@ -117,7 +117,8 @@ async fn insert_local<DB: Dialect>(
     rows: Vec<Vec<Value<'_>>>,
 ) -> Result<()> {
     let columns = format!("{}, consumer, enqueued_at, defect", insert::MESSAGE_COLUMNS);
-    Ok(insert::rows(&session.store, &mut session.connection, "{outbox}", &columns, rows).await?)
+    Ok(insert::rows(&session.store, &mut session.link.connection, "{outbox}", &columns, rows)
+        .await?)
 }
 
 pub async fn backlog<DB: Dialect>(

@@ -42,13 +42,13 @@ pub async fn rows<DB: Dialect>(
         }) {
             batch.push(row);
         }
-        let insert = statement::<DB>(batch).piece("table", table).piece("columns", columns);
-        DB::execute(connection, request(insert, &store.shared.names)?).await?;
+        let insert = statement::<DB>(table, batch).piece("table", table).piece("columns", columns);
+        DB::execute(connection, request(&insert, &store.shared.names)?).await?;
     }
     Ok(())
 }
 
-fn statement<DB: Dialect>(rows: Vec<Vec<Value>>) -> Statement {
+fn statement<'a, DB: Dialect>(table: &str, rows: Vec<Vec<Value<'a>>>) -> Statement<'a> {
     if !DB::HAS_ARRAYS {
         let rows = Value::list(rows.into_iter().map(Value::List));
         return sql("INSERT INTO {table} ({columns}) VALUES :rows").bind("rows", rows);
@@ -56,16 +56,21 @@ fn statement<DB: Dialect>(rows: Vec<Vec<Value>>) -> Statement {
     // One array for each column, so that one prepared statement serves any number of rows.
     let (count, mut rows) = (rows.len(), rows.into_iter());
     let mut values = rows.next().unwrap_or_default();
-    let mut template = "INSERT INTO {table} ({columns}) VALUES ({values})";
+    let mut source = "(SELECT {values})";
     if count > 1 {
         let mut columns: Vec<_> = values.into_iter().map(|first| vec![first]).collect();
         for row in rows {
             columns.iter_mut().zip(row).for_each(|(column, value)| column.push(value));
         }
         values = columns.into_iter().map(Value::List).collect();
-        template = "INSERT INTO {table} ({columns}) SELECT * FROM unnest({values})";
+        source = "unnest({values})";
     }
     let names: Vec<_> = (0..values.len()).map(|place| format!("v{place}")).collect();
-    let insert = sql(template).piece("values", format!(":{}", names.join(", :")));
+    let insert = sql(match table {
+        "{outbox}" => "INSERT INTO {table} ({columns}, lane) SELECT *, {own_lane} FROM {source}",
+        _ => "INSERT INTO {table} ({columns}) SELECT * FROM {source}",
+    });
+    let insert = insert.piece("source", format!("{source} AS r ({{columns}})"));
+    let insert = insert.piece("values", format!(":{}", names.join(", :")));
     names.into_iter().zip(values).fold(insert, |insert, (name, value)| insert.bind(name, value))
 }

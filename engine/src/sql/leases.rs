@@ -84,10 +84,14 @@ pub async fn claim<DB: Dialect>(
     let mut session = store.session(Purpose::Write).await?;
     // A lane gets its row at its first claim, and keeps it so that its epoch never goes back.
     let unclaimed = seen.iter().filter(|lease| lease.epoch == 0 && lease.lane < LANES);
-    for lane in unclaimed.map(|lease| lease.lane).collect::<BTreeSet<_>>() {
-        let create = sql("INSERT INTO {lanes} (consumer, topic, lane, epoch)
-            VALUES (:consumer, :topic, :lane, 0) {or_keep}");
-        session.execute(create.of(topic).bind("lane", lane).piece("any_column", "lane")).await?;
+    let unclaimed: BTreeSet<_> = unclaimed.map(|lease| lease.lane).collect();
+    if !unclaimed.is_empty() {
+        let rows: Vec<_> =
+            unclaimed.iter().map(|lane| format!("(:consumer, :topic, {lane}, 0)")).collect();
+        let create =
+            sql("INSERT INTO {lanes} (consumer, topic, lane, epoch) VALUES {rows} {or_keep}");
+        let create = create.piece("rows", rows.join(", ")).piece("any_column", "lane");
+        session.execute(create.of(topic)).await?;
     }
 
     let mut current = lock(&mut session, topic, seen, Lock::UnlessBusy).await?;

@@ -4,7 +4,8 @@ use sqlx::Connection;
 
 use super::decode::{Record, number};
 use super::dialect::Purpose;
-use super::session::{connect, request};
+use super::link::connect;
+use super::session::request;
 use super::statement::{Statement, sql};
 use super::{Dialect, Result, SqlStore};
 use crate::store::{StoreError, StoreErrorKind};
@@ -81,7 +82,7 @@ impl<DB: Dialect> SqlStore<DB> {
         connection: &mut DB::Connection,
         query: Statement<'_>,
     ) -> Result<u32> {
-        let rows = DB::fetch(connection, request(query, &self.shared.names)?).await?;
+        let rows = DB::fetch(connection, request(&query, &self.shared.names)?).await?;
         number::<DB, _>(&Vec::from_iter(rows.into_iter().map(Record)))
     }
 }

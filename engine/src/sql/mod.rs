@@ -28,13 +28,16 @@
 //! # fn main() {}
 //! ```
 
+mod chart;
 mod decode;
 mod dialect;
 mod error;
+mod floors;
 mod handler;
 mod inbox;
 mod insert;
 mod leases;
+mod link;
 mod migrate;
 mod open;
 mod operator;

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::decode::{Record, with_columns};
 use super::dialect::Purpose;
+use super::floors::Seen;
 use super::session::Session;
 use super::statement::{LIST_MAX, Statement, Value, sql};
 use super::{Dialect, Result, SqlStore, parts};
@@ -21,9 +22,18 @@ pub async fn pending<DB: Dialect>(
     }
     let read = with_columns(DB::pending(&lanes), Table::Outbox).of(topic);
     let read = read.bind("rows", limit.rows).bind("bytes", limit.bytes.max(1));
+    let (basis, floors) = store.shared.floors.of_topic(topic);
+    let read = read.bind("incarnation", basis.incarnation).bind("floors", Value::list(floors));
     let mut rows = decode(store.query(Purpose::Read, read).await?, topic, Table::Outbox)?;
     // Here, since the server would have to sort the payloads along with them.
-    rows.sort_by_key(|row| row.sequence);
+    if !rows.is_sorted_by_key(|row| row.sequence) {
+        rows.sort_by_key(|row| row.sequence);
+    }
+    // Only a backlog moves faster than the poll raises the floors, and it is read lane by lane.
+    if let (&[lane], Some(first), Some(last)) = (&*lanes, rows.first(), rows.last()) {
+        let seen = Seen { lane, first: first.sequence, last: last.sequence };
+        store.shared.floors.read(basis, topic, seen);
+    }
     whole_within(store, topic, rows, limit).await
 }
 

@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use sqlx::{AssertSqlSafe, ConnectOptions as _, Connection};
-
 use super::decode::Record;
-use super::dialect::{ConnectOptions, Purpose, Request};
+use super::dialect::{Purpose, Request};
+use super::link::Link;
 use super::pool::Slot;
 use super::statement::{Names, Statement, sql};
 use super::turnstile::Turn;
@@ -14,13 +13,16 @@ use crate::store::{StoreError, StoreErrorKind};
 
 /// A statement with more parameters has a long list, and so a text that will seldom recur.
 const RECURRING_PARAMETERS_MAX: usize = 100;
-const CONNECT_TRIES_MAX: u32 = 5;
 
 pub struct Session<DB: Dialect> {
-    pub connection: DB::Connection,
+    pub link: Link<DB>,
     pub store: SqlStore<DB>,
+    purpose: Purpose,
+    idle_max: Duration,
     in_transaction: bool,
-    slot: Slot<DB::Connection>,
+    /// The connection was idle, and has not answered since.
+    may_be_closed: bool,
+    slot: Slot<Link<DB>>,
     _turn: Option<Turn>,
 }
 
@@ -52,25 +54,19 @@ impl<DB: Dialect> SqlStore<DB> {
             Purpose::Handler => (shared.handlers.slot().await, turn().await),
         };
 
-        let script = DB::begin(purpose, idle_max);
-        let in_transaction = script.is_some();
-        let mut idle = slot.take_idle();
-        loop {
-            let is_reused = idle.is_some();
-            let mut connection = match idle.take() {
-                Some(connection) => connection,
-                None => connect::<DB>(&shared.connect).await?,
-            };
-            match begin::<DB>(&mut connection, purpose, script.clone()).await {
-                // The server closed it while it was idle. Nothing has happened yet.
-                Err(error) if is_reused && error.kind() == StoreErrorKind::Unavailable => {}
-                Err(error) => return Err(error),
-                Ok(()) => {
-                    let store = self.clone();
-                    return Ok(Session { connection, store, in_transaction, slot, _turn });
-                }
-            }
+        let (link, may_be_closed) = match slot.take_idle() {
+            Some(link) => (link, true),
+            None => (Link::open(&shared.connect, purpose).await?, false),
+        };
+        let (store, in_transaction) = (self.clone(), false);
+        let mut session =
+            Session { link, store, purpose, idle_max, in_transaction, may_be_closed, slot, _turn };
+        match session.link.begin(purpose, idle_max).await {
+            Ok(true) => (session.in_transaction, session.may_be_closed) = (true, false),
+            Ok(false) => {}
+            Err(error) => session.start_again_after(error).await?,
         }
+        Ok(session)
     }
 
     /// Runs one query on its own.
@@ -86,53 +82,7 @@ impl<DB: Dialect> SqlStore<DB> {
     }
 }
 
-pub async fn connect<DB: Dialect>(options: &ConnectOptions<DB>) -> Result<DB::Connection> {
-    let mut tries = 1;
-    let mut connection = loop {
-        let error = match options.connect().await {
-            Ok(connection) => break connection,
-            Err(error) => StoreError::from(error),
-        };
-        match error.kind() {
-            // Of two that switch a SQLite file to WAL together, one fails without waiting.
-            StoreErrorKind::Conflict if tries < CONNECT_TRIES_MAX => {
-                #[expect(clippy::disallowed_methods, reason = "the other runs in real time")]
-                tokio::time::sleep(Duration::from_millis(20) * tries).await;
-                tries += 1;
-            }
-            // A missing file is as good as missing tables. Anything else may be over in a moment.
-            StoreErrorKind::Schema if DB::HAS_ONE_WRITER => return Err(error),
-            _ => {
-                let cause = format!("cannot connect: {error}");
-                return Err(StoreError::new(StoreErrorKind::Unavailable, cause));
-            }
-        }
-    };
-    if let Some(script) = DB::ON_CONNECT {
-        DB::run(&mut connection, script.into()).await?;
-    }
-    Ok(connection)
-}
-
-async fn begin<DB: Dialect>(
-    connection: &mut DB::Connection,
-    purpose: Purpose,
-    script: Option<String>,
-) -> Result<()> {
-    match script {
-        // sqlx must count a handler's connection as inside a transaction, or the handler's own
-        // `begin` and `commit` would end ours instead of using a savepoint. It is told once, and
-        // never of the ends: such a connection serves nothing but handlers.
-        Some(script) if purpose == Purpose::Handler && !connection.is_in_transaction() => {
-            std::mem::forget(connection.begin_with(AssertSqlSafe(script)).await?);
-        }
-        Some(script) => DB::run(connection, script).await?,
-        None => {}
-    }
-    Ok(())
-}
-
-pub fn request<DB: Dialect>(statement: Statement, names: &Names) -> sqlx::Result<Request<DB>> {
+pub fn request<DB: Dialect>(statement: &Statement, names: &Names) -> sqlx::Result<Request<DB>> {
     let (text, values) = statement.render::<DB>(names);
     let mut arguments = DB::Arguments::default();
     for value in &values {
@@ -142,21 +92,40 @@ pub fn request<DB: Dialect>(statement: Statement, names: &Names) -> sqlx::Result
 }
 
 impl<DB: Dialect> Session<DB> {
+    /// Reconnects if `error` may only mean that the server closed the connection while it was idle.
+    /// All that can have been sent is a transaction's start, or a statement that is safe to repeat.
+    async fn start_again_after(&mut self, error: StoreError) -> Result<()> {
+        if !std::mem::take(&mut self.may_be_closed) || error.kind() != StoreErrorKind::Unavailable {
+            return Err(error);
+        }
+        self.link = Link::open(&self.store.shared.connect, self.purpose).await?;
+        self.in_transaction = self.link.begin(self.purpose, self.idle_max).await?;
+        Ok(())
+    }
+
     pub async fn fetch(&mut self, statement: Statement<'_>) -> Result<Vec<Record<DB>>> {
-        let request = request(statement, &self.store.shared.names)?;
-        Ok(DB::fetch(&mut self.connection, request).await?.into_iter().map(Record).collect())
+        loop {
+            let request = request(&statement, &self.store.shared.names)?;
+            match DB::fetch(&mut self.link.connection, request).await {
+                Ok(rows) => {
+                    self.may_be_closed = false;
+                    return Ok(rows.into_iter().map(Record).collect());
+                }
+                Err(error) => self.start_again_after(error.into()).await?,
+            }
+        }
     }
 
     /// Returns how many rows it changed.
     pub async fn execute(&mut self, statement: Statement<'_>) -> Result<u64> {
-        let request = request(statement, &self.store.shared.names)?;
-        Ok(DB::execute(&mut self.connection, request).await?)
+        let request = request(&statement, &self.store.shared.names)?;
+        Ok(DB::execute(&mut self.link.connection, request).await?)
     }
 
     /// Runs statements that have no parameters, in one round trip.
     pub async fn run(&mut self, script: Statement<'_>) -> Result<()> {
         let script = self.store.text(script);
-        Ok(DB::run(&mut self.connection, script).await?)
+        Ok(DB::run(&mut self.link.connection, script).await?)
     }
 
     pub async fn commit(self) -> Result<()> {
@@ -171,7 +140,7 @@ impl<DB: Dialect> Session<DB> {
         if self.in_transaction {
             self.run(sql(script)).await?;
         }
-        self.slot.hand_back(self.connection);
+        self.slot.hand_back(self.link);
         Ok(())
     }
 }

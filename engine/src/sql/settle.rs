@@ -1,5 +1,6 @@
 //! Deleting and parking rows under a lease. Each statement names its rows by sequence and id.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use serde_json::json;
@@ -28,6 +29,7 @@ const MOVE: &str = "
         coalesce({new_attempts}, 0), coalesce({new_crashes}, 0), {new_reason}
     FROM {named} WHERE {is_named}";
 
+const UPDATE: &str = "{update_named}";
 const CHANGES: &str = "defect = {new_defect}, due_at = {new_due_at}, verdict = NULL,
     attempts = coalesce({new_attempts}, r.attempts), crashes = coalesce({new_crashes}, r.crashes),
     reason = coalesce({new_reason}, r.reason)";
@@ -73,17 +75,64 @@ pub async fn remove_if_leased<DB: Dialect>(
     topic: &Topic,
     confirmed: &[Confirmed],
 ) -> Result<Vec<Fence>> {
-    let leases: Vec<_> = confirmed.iter().map(|confirmed| confirmed.lease).collect();
     let mut session = store.session(Purpose::Remove).await?;
-    let current = lock(&mut session, topic, &leases, Lock::Shared).await?;
-    let holds = |lease: Lease| current.get(&lease.lane).is_some_and(|now| now.epoch == lease.epoch);
-    let mut rows = Vec::new();
-    for Confirmed { lease, rows: sent } in confirmed.iter().filter(|some| holds(some.lease)) {
-        rows.extend(sent.iter().map(|&row| Named::plain(lease.lane, row)));
-    }
-    delete(&mut session, topic, Table::Outbox, &in_order(rows, Table::Outbox)).await?;
+    let (held, _) = delete_if_leased(&mut session, topic, confirmed, Deletion::Repeatable).await?;
     session.commit().await?;
-    Ok(leases.iter().map(|&lease| if holds(lease) { Fence::Held } else { Fence::Lost }).collect())
+    let fence =
+        |some: &Confirmed| if held.contains(&some.lease) { Fence::Held } else { Fence::Lost };
+    Ok(confirmed.iter().map(fence).collect())
+}
+
+#[derive(Clone, Copy)]
+pub enum Deletion {
+    /// A crash may undo it, and nobody asks how many rows it found.
+    Repeatable,
+    Counted,
+}
+
+/// Deletes outbox rows. Returns the leases that hold and, if asked, how many rows went.
+pub async fn delete_if_leased<DB: Dialect>(
+    session: &mut Session<DB>,
+    topic: &Topic,
+    confirmed: &[Confirmed],
+    deletion: Deletion,
+) -> Result<(Vec<Lease>, u64)> {
+    let rows_under = |leases: &[Lease]| {
+        let mut rows = Vec::with_capacity(confirmed.iter().map(|some| some.rows.len()).sum());
+        for some in confirmed.iter().filter(|some| leases.contains(&some.lease)) {
+            rows.extend(some.rows.iter().map(|&row| Named::plain(some.lease.lane, row)));
+        }
+        in_order(rows, Table::Outbox)
+    };
+    // Of two leases on one lane, only the later can hold.
+    let mut leases: Vec<_> = confirmed.iter().map(|some| some.lease).collect();
+    leases.sort_by_key(|lease| (lease.lane, Reverse(lease.epoch)));
+    leases.dedup_by_key(|lease| lease.lane);
+    // With arrays there may be no transaction, so the fence must be in the statement that deletes.
+    let rows = if DB::HAS_ARRAYS { rows_under(&leases) } else { Vec::new() };
+    if rows.is_empty() {
+        let current = lock(session, topic, &leases, Lock::Shared).await?;
+        let held: Vec<_> =
+            current.iter().map(|(&lane, now)| Lease { lane, epoch: now.epoch }).collect();
+        let deleted = delete(session, topic, Table::Outbox, &rows_under(&held)).await?;
+        return Ok((held, deleted));
+    }
+
+    let (returning, outcome) = match deletion {
+        Deletion::Repeatable => ("", "0 * {without_flush}"),
+        Deletion::Counted => ("RETURNING 1", "(SELECT count(*) FROM gone)"),
+    };
+    let delete = naming::<DB>("{delete_if_leased}", topic, Table::Outbox, &rows)
+        .piece("returning", returning)
+        .piece("outcome", outcome)
+        .bind("leased", Value::list(leases.iter().map(|lease| lease.lane)))
+        .bind("epochs", Value::list(leases.iter().map(|lease| lease.epoch.cast_signed())));
+    let (mut held, mut deleted) = (Vec::new(), 0);
+    for record in session.fetch(delete).await? {
+        held.push(Lease { lane: record.int(0)?, epoch: record.int(1)? });
+        deleted = record.int(2)?;
+    }
+    Ok((held, deleted))
 }
 
 pub async fn revise_if_leased<DB: Dialect>(
@@ -121,7 +170,7 @@ pub async fn apply<DB: Dialect>(
     let moved = in_order(to_park.clone(), Table::Outbox);
     let updated = in_order(to_park.clone(), Table::Parked);
     for (template, table, rows) in
-        [(MOVE, Table::Outbox, &moved), ("{update_named}", Table::Parked, &updated)]
+        [(MOVE, Table::Outbox, &moved), (UPDATE, Table::Parked, &updated)]
     {
         if !rows.is_empty() {
             let park = naming::<DB>(template, topic, table, rows).piece("changes", CHANGES);
@@ -210,6 +259,7 @@ fn naming<'a, DB: Dialect>(
         Table::Parked => "{parked}",
     };
     let mut statement = sql(template).of(topic).piece("table", name);
+    let parks = matches!(template, MOVE | UPDATE);
     if !DB::HAS_ARRAYS {
         let tuple = |named: &Named| {
             let Named { lane, row, delay, reason, .. } = *named;
@@ -220,14 +270,19 @@ fn naming<'a, DB: Dialect>(
         return statement.bind("named", Value::Json(tuples.to_string()));
     }
     // One lane's outbox rows come from one read, so they lie close together in the index.
+    let mut lanes = rows.len();
     if table == Table::Outbox && rows.windows(2).all(|pair| pair[0].lane == pair[1].lane) {
-        statement = statement.piece("is_named", "{is_named_in_range}");
+        (statement, lanes) = (statement.piece("is_named", "{is_named_in_range}"), 1);
     }
     let column = |value: fn(&Named<'a>) -> Value<'a>| Value::list(rows.iter().map(value));
-    statement
-        .bind("lanes", column(|named| named.lane.into()))
+    statement = statement
+        .bind("lanes", Value::list(rows.iter().take(lanes).map(|named| named.lane)))
         .bind("sequences", column(|named| named.row.sequence.into()))
-        .bind("ids", column(|named| named.row.message.into()))
+        .bind("ids", column(|named| named.row.message.into()));
+    if !parks {
+        return statement;
+    }
+    statement
         .bind("attempts", column(|named| named.attempts().into()))
         .bind("crashes", column(|named| named.crashes().into()))
         .bind("delays", column(|named| named.delay.into()))

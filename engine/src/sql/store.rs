@@ -9,6 +9,8 @@ use async_trait::async_trait;
 use sqlx::{ConnectOptions as _, Connection};
 
 use super::dialect::{ConnectOptions, Purpose};
+use super::floors::Floors;
+use super::link::Link;
 use super::pool::Pool;
 use super::statement::{Names, Statement};
 use super::turnstile::Turnstile;
@@ -32,10 +34,11 @@ pub(super) struct Shared<DB: Dialect> {
     pub connect: ConnectOptions<DB>,
     pub schema: Option<String>,
     pub names: Names,
-    pub relaying: Arc<Pool<DB::Connection>>,
-    pub heartbeats: Arc<Pool<DB::Connection>>,
-    pub handlers: Arc<Pool<DB::Connection>>,
+    pub relaying: Arc<Pool<Link<DB>>>,
+    pub heartbeats: Arc<Pool<Link<DB>>>,
+    pub handlers: Arc<Pool<Link<DB>>>,
     pub turnstile: Turnstile,
+    pub floors: Floors,
     idle_seconds_max: AtomicU64,
 }
 
@@ -65,6 +68,7 @@ impl<DB: Dialect> SqlStore<DB> {
             heartbeats: Pool::new(1),
             handlers: Pool::new(handlers_max),
             turnstile: Turnstile::default(),
+            floors: Floors::default(),
             idle_seconds_max: AtomicU64::new(5),
         };
         Ok(Self { shared: Arc::new(shared) })
@@ -75,9 +79,9 @@ impl<DB: Dialect> SqlStore<DB> {
     pub async fn close(&self) {
         let Shared { relaying, heartbeats, handlers, .. } = &*self.shared;
         for pool in [relaying, heartbeats, handlers] {
-            for connection in pool.take_all_idle() {
+            for link in pool.take_all_idle() {
                 // One that cannot say goodbye is closed all the same.
-                let _ = connection.close().await;
+                let _ = link.connection.close().await;
             }
         }
     }

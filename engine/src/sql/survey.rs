@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::dialect::Purpose;
 use super::statement::{Value, sql};
-use super::{Dialect, Result, SqlStore};
+use super::{Dialect, Result, SqlStore, chart};
 use crate::store::{LANES, Lease, Owner, RelayId, Sighting};
 
 // Subqueries and not joins, so that no planner can decide to read a whole table.
@@ -15,11 +15,12 @@ const SURVEY: &str = "
         (SELECT CASE
             WHEN r.owner = :relay THEN 1
             WHEN (SELECT o.expires_at FROM {relays} o WHERE o.id = r.owner) > {now} THEN 2
-        END FROM {lanes} r WHERE {of_lane})
+        END FROM {lanes} r WHERE {of_lane}),
+        w.oldest, w.newest
     FROM (
-        SELECT w.consumer, w.topic, w.lane, 0 AS due FROM ({with_outbox_rows}) w
+        SELECT w.consumer, w.topic, w.lane, 0 AS due, {extent} FROM ({with_outbox_rows}) w
         UNION ALL
-        SELECT w.consumer, w.topic, w.lane, 1 FROM ({with_parked_rows}) w
+        SELECT w.consumer, w.topic, w.lane, 1, NULL, NULL FROM ({with_parked_rows}) w
         WHERE (SELECT 1 FROM {parked} r {by_due} WHERE {of_lane} AND {is_due_head}
             {in_due_order} LIMIT 1) = 1
     ) w";
@@ -36,13 +37,22 @@ pub async fn survey<DB: Dialect>(
     let with_parked_rows = DB::occupied_lanes("{parked} r {by_due}", "{may_be_due}");
     let survey = sql(SURVEY)
         .piece("of_lane", "r.consumer = w.consumer AND r.topic = w.topic AND r.lane = w.lane")
-        .piece("with_outbox_rows", DB::occupied_lanes("{outbox} r {by_lane}", "TRUE"))
         .piece("with_parked_rows", with_parked_rows)
         .bind("relay", relay.0)
         .bind("list", Value::table::<DB>(&names));
 
+    let mut session = store.session(Purpose::Read).await?;
+    let records = match DB::HAS_FLOORS {
+        true => chart::survey(&mut session, survey, consumers).await?,
+        false => {
+            let with_outbox_rows = DB::occupied_lanes("{outbox} r {by_lane}", "TRUE");
+            session.fetch(survey.piece("with_outbox_rows", with_outbox_rows)).await?
+        }
+    };
+    session.commit().await?;
+
     let mut sightings = BTreeMap::new();
-    for record in store.query(Purpose::Read, survey).await? {
+    for record in records {
         let (topic, lane) = (record.topic(0)?, record.int(2)?);
         if !consumers.contains(&topic.consumer) {
             continue;

@@ -13,6 +13,8 @@
 //! | `is_named_in_range` | With arrays, a quicker `is_named` for neighbouring rows of one lane. |
 //! | `new_attempts`, `new_crashes`, `new_delay`, `new_reason` | The values given for such a row. |
 //! | `delete_named`, `update_named` | Statements on those rows; the second sets `{changes}`. |
+//! | `delete_if_leased`, `without_flush` | With arrays, the fence and the delete in one statement. |
+//! | `own_lane` | With arrays, the lane that the table would give the row. |
 //! | `then_join` | A join that keeps the written order, unless [`Syntax::pending`] is replaced. |
 //! | `commit`, `rollback` | What ends a transaction, and undoes what its start has set. |
 //! | `end_handler` | Fails unless a handler's transaction is the one that was begun. |
@@ -68,6 +70,8 @@ pub trait Syntax: sqlx::Database + Sync {
     const QUOTE: char = '"';
     /// Parameters are numbered, and may be arrays.
     const HAS_ARRAYS: bool = false;
+    /// It has the pieces with which polls and reads start at their [`floors`](super::floors).
+    const HAS_FLOORS: bool = false;
     const HAS_ONE_WRITER: bool = false;
     /// A received payload is stored in parts of this size, if a request cannot hold just any.
     const PART_BYTES: Option<usize> = None;
@@ -81,6 +85,14 @@ pub trait Syntax: sqlx::Database + Sync {
         _: &Options,
     ) -> Result<ConnectOptions<Self>, ConfigError> {
         Ok(connect)
+    }
+
+    /// A connection on which a lone statement needs nothing of [`begin`](Self::begin), if the
+    /// server gives such a one.
+    fn connect_tuned(
+        _: &ConnectOptions<Self>,
+    ) -> impl Future<Output = sqlx::Result<Option<Self::Connection>>> + Send {
+        async { Ok(None) }
     }
 
     /// The options for a migration, which may create the database's file.

@@ -1,29 +1,65 @@
-//! PostgreSQL. Every setting is local to its transaction, so a pooler may swap the session.
+//! PostgreSQL. No statement changes a setting beyond its transaction, so a pooler may swap the session.
 
 use std::time::Duration;
 
 use sqlx::error::BoxDynError;
 use sqlx::postgres::{PgArguments, PgConnectOptions, PgDatabaseError, PgSeverity};
-use sqlx::{Arguments, Postgres};
+use sqlx::{Arguments, ConnectOptions, Connection, PgConnection, Postgres};
 
 use super::{Purpose, Syntax};
 use crate::sql::statement::{Statement, Value, sql};
 use crate::sql::{ConfigError, Options};
 use crate::store::StoreErrorKind;
 
-/// The outbox swings between empty and huge faster than its statistics do, and a plan made for the
-/// one is ruinous for the other. Each statement is written for one index, so rule out the rest.
-const INDEXES_ONLY: &str = "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off;
-    SET LOCAL enable_sort = off; SET LOCAL jit = off;
-    SET LOCAL plan_cache_mode = force_generic_plan";
+/// Defines some settings as the statements that set them for one transaction, and as a list.
+macro_rules! settings {
+    ($(#[$doc:meta])* $script:ident, $list:ident: $($name:literal = $value:literal),+) => {
+        $(#[$doc])*
+        const $script: &str = concat!($("SET LOCAL ", $name, " = '", $value, "'; "),+);
+        const $list: &[(&str, &str)] = &[$(($name, $value)),+];
+    };
+}
 
-/// A statement runs on after its caller has gone.
-const TIME_LIMITS: &str = "SET LOCAL lock_timeout = '10s'; SET LOCAL statement_timeout = '60s'";
+settings! {
+    /// The outbox swings between empty and huge faster than its statistics do, and a plan made for
+    /// the one is ruinous for the other. Each statement is written for one index, so rule out the
+    /// rest. The time limits are there because a statement runs on after its caller has gone.
+    SET_LOCALLY, SET_FOR_GOOD:
+    "enable_seqscan" = "off", "enable_bitmapscan" = "off", "enable_sort" = "off", "jit" = "off",
+    "plan_cache_mode" = "force_generic_plan", "lock_timeout" = "10s", "statement_timeout" = "60s"
+}
+
+/// An operator's question may read whole tables, and take as long as that does.
+const ANY_PLAN: &str = "SET LOCAL enable_seqscan = on; SET LOCAL enable_bitmapscan = on;
+    SET LOCAL enable_sort = on; SET LOCAL plan_cache_mode = auto; SET LOCAL statement_timeout = 0";
 
 /// A caller that gives up closes its connection, and this makes the server notice. Otherwise slow
 /// polls would pile up. Some other systems refuse the setting.
-const END_WITH_CALLER: &str = "SELECT set_config('client_connection_check_interval', '500ms', true)
-    WHERE version() LIKE '%linux%'";
+const END_WITH_CALLER: (&str, &str) = ("client_connection_check_interval", "500ms");
+
+/// The poll's search for outbox rows, from each lane's floor up. `g` has a row for each listed topic,
+/// and one before the first. From there `t` hops through the unlisted topics up to the next.
+const CHARTED_LANES: &str = "WITH RECURSIVE g AS (
+        SELECT g.consumer, g.topic, g.floor, g.place, coalesce(g.topic || chr(1), '') AS gap_start,
+            coalesce(g.next, repeat(chr(1114111), 513)) AS gap_end
+        FROM unnest(:consumers, :topics, :nexts, :gap_floors)
+            WITH ORDINALITY AS g (consumer, topic, next, floor, place)
+    ), t (consumer, topic, gap_end, floor) AS (
+        SELECT t.consumer, ({next_topic} >= t.gap_start ORDER BY r.topic LIMIT 1), t.gap_end, t.floor
+        FROM g t
+        UNION ALL
+        SELECT t.consumer, ({next_topic} > t.topic ORDER BY r.topic LIMIT 1), t.gap_end, t.floor
+        FROM t WHERE t.topic IS NOT NULL
+    )
+    SELECT w.consumer, w.topic, w.lane, f.sequence AS oldest, CASE WHEN f.sequence > :nearly_drawn
+        THEN ({from_floor} ORDER BY r.sequence DESC LIMIT 1) ELSE f.sequence END AS newest
+    FROM (
+        SELECT t.consumer, t.topic, n.lane, t.floor FROM t, generate_series(0, 15) AS n (lane)
+        WHERE t.topic IS NOT NULL
+        UNION ALL
+        SELECT g.consumer, g.topic, n.lane, (:floors)[g.place * 16 - 15 + n.lane]
+        FROM g, generate_series(0, 15) AS n (lane) WHERE g.topic IS NOT NULL
+    ) w, LATERAL ({from_floor} ORDER BY r.sequence LIMIT 1) f";
 
 driver!(Postgres);
 
@@ -68,12 +104,45 @@ impl Syntax for Postgres {
         ("update_named", "UPDATE {named} SET {changes} WHERE {is_named}"),
         ("commit", "COMMIT"),
         ("rollback", "ROLLBACK"),
-        ("indexes_only", INDEXES_ONLY),
-        ("time_limits", TIME_LIMITS),
+        ("set_locally", SET_LOCALLY),
+        (
+            "incarnation",
+            "((date_part('epoch', pg_postmaster_start_time()) * 1000000)::bigint
+                + coalesce(pg_relation_filenode('{outbox}')::bigint, 0))",
+        ),
+        (
+            "observe",
+            "SELECT {incarnation}, d.dead_rows, CASE WHEN d.dead_rows >= :dead_rows_min THEN (
+                SELECT string_agg(CASE WHEN pid IS NULL THEN :prepared ELSE virtualtransaction END, ' ')
+                FROM pg_locks WHERE relation = '{outbox}'::regclass AND mode = 'RowExclusiveLock'
+                    AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+            ) END FROM pg_stat_get_dead_tuples('{outbox}'::regclass) AS d (dead_rows)",
+        ),
+        ("charted_lanes", CHARTED_LANES),
+        (
+            "next_topic",
+            "SELECT r.topic FROM {outbox} r WHERE r.consumer = t.consumer
+                AND r.sequence >= t.floor AND r.topic < t.gap_end AND r.topic",
+        ),
+        ("from_floor", "SELECT r.sequence FROM {outbox} r WHERE {of_lane} AND r.sequence >= w.floor"),
+        ("extent", "w.oldest, w.newest"),
+        (
+            "delete_if_leased",
+            // The sum keeps the planner from searching by that condition.
+            "WITH held AS MATERIALIZED (
+                SELECT r.lane, r.epoch FROM {lanes} r WHERE {of_topic} AND r.lane IN (:leased)
+                    AND r.epoch = (:epochs)[array_position(:leased, r.lane::bigint)]
+                ORDER BY r.lane FOR SHARE
+            ), gone AS (
+                {delete_named} AND r.lane + 0 = ANY(ARRAY(SELECT lane FROM held)) {returning}
+            ) SELECT lane, epoch, {outcome} FROM held",
+        ),
+        ("without_flush", "length(set_config('synchronous_commit', 'off', true))"),
+        ("own_lane", "coalesce(hashtext(r.message_key), uuid_hash(r.id)) & 15"),
         (
             "end_handler",
-            "RELEASE SAVEPOINT stormbox_handler; {time_limits};
-            SET LOCAL idle_in_transaction_session_timeout = '{idle_seconds}s'; {indexes_only}",
+            "RELEASE SAVEPOINT stormbox_handler; {set_locally}
+            SET LOCAL idle_in_transaction_session_timeout = '{idle_seconds}s'",
         ),
         (
             "begin_migration",
@@ -83,6 +152,7 @@ impl Syntax for Postgres {
     ];
     const MIGRATIONS: &[&str] = &[include_str!("../migrations/postgres/1.sql")];
     const HAS_ARRAYS: bool = true;
+    const HAS_FLOORS: bool = true;
 
     fn adapt(connect: PgConnectOptions, _: &Options) -> Result<PgConnectOptions, ConfigError> {
         // PgBouncer refuses this parameter, and since version 12 its default loses nothing.
@@ -93,6 +163,30 @@ impl Syntax for Postgres {
         })
     }
 
+    /// The settings go in the startup message, which no pooler passes on to another client. One
+    /// that does not follow them either refuses them or drops them.
+    async fn connect_tuned(connect: &PgConnectOptions) -> sqlx::Result<Option<PgConnection>> {
+        let further = [END_WITH_CALLER, ("default_transaction_isolation", "read committed")];
+        let tuned = connect.clone().options(SET_FOR_GOOD.iter().copied().chain(further));
+        let mut connection = match tuned.connect().await {
+            // A wrong password is not tried twice.
+            Err(sqlx::Error::Database(error))
+                if !error.code().is_some_and(|code| code.starts_with("28")) =>
+            {
+                return Ok(None);
+            }
+            connected => connected?,
+        };
+        let count = "SELECT count(*) FROM pg_settings WHERE name = ANY($1) AND source = 'client'";
+        let names: Vec<_> = SET_FOR_GOOD.iter().chain(&further).map(|(name, _)| *name).collect();
+        let applied: i64 =
+            sqlx::query_scalar(count).bind(&names).fetch_one(&mut connection).await?;
+        if applied == names.len() as i64 {
+            return Ok(Some(connection));
+        }
+        connection.close().await.map(|()| None)
+    }
+
     fn begin(purpose: Purpose, idle_max: Duration) -> Option<String> {
         let millis = idle_max.as_millis().clamp(1, i32::MAX as u128);
         let level = if purpose == Purpose::Snapshot { "REPEATABLE READ" } else { "READ COMMITTED" };
@@ -101,19 +195,18 @@ impl Syntax for Postgres {
             SET LOCAL idle_in_transaction_session_timeout = {millis}"
         );
         Some(match purpose {
-            Purpose::Inspect => begin,
+            Purpose::Inspect => format!("{begin}; {ANY_PLAN}"),
             Purpose::Handler => format!(
                 "{begin}; SET LOCAL statement_timeout = {millis}; SAVEPOINT stormbox_handler"
             ),
             Purpose::Read | Purpose::Snapshot => {
-                format!("{begin}; {TIME_LIMITS}; {INDEXES_ONLY}; {END_WITH_CALLER}")
-            }
-            Purpose::Remove => {
+                let (name, value) = END_WITH_CALLER;
                 format!(
-                    "{begin}; {TIME_LIMITS}; {INDEXES_ONLY}; SET LOCAL synchronous_commit = off"
+                    "{begin}; {SET_LOCALLY}
+                    SELECT set_config('{name}', '{value}', true) WHERE version() LIKE '%linux%'"
                 )
             }
-            _ => format!("{begin}; {TIME_LIMITS}; {INDEXES_ONLY}"),
+            _ => format!("{begin}; {SET_LOCALLY}"),
         })
     }
 
@@ -131,6 +224,7 @@ impl Syntax for Postgres {
     /// One pass: a large payload's size is known without reading it.
     fn pending<'a>(lanes: &[u8]) -> Statement<'a> {
         let oldest = "SELECT * FROM {outbox} r WHERE {of_topic} AND r.lane = {lane}
+            AND r.sequence >= (:floors)[{lane} + 1] * (SELECT ({incarnation} = :incarnation)::int)
             ORDER BY r.sequence LIMIT :rows";
         let statement = sql("SELECT {columns} FROM (
                 SELECT r.*, sum({size}) OVER (ORDER BY r.sequence ROWS UNBOUNDED PRECEDING)

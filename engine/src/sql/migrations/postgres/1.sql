@@ -25,8 +25,10 @@ CREATE TABLE IF NOT EXISTS {outbox} (
 -- Not a generated column: with one in its key, version 18 refuses deletes from a published table.
 CREATE OR REPLACE FUNCTION {outbox}_lane() RETURNS trigger LANGUAGE plpgsql AS
     'BEGIN NEW.lane := coalesce(hashtext(NEW.message_key), NEW.sequence) & 15; RETURN NEW; END';
-CREATE OR REPLACE TRIGGER set_lane BEFORE INSERT ON {outbox}
-    FOR EACH ROW EXECUTE FUNCTION {outbox}_lane();
+-- The library's own inserts bring the right lane, which saves the call.
+CREATE OR REPLACE TRIGGER set_lane BEFORE INSERT ON {outbox} FOR EACH ROW
+    WHEN ((NEW.lane = coalesce(hashtext(NEW.message_key), NEW.lane) & 15) IS NOT TRUE)
+    EXECUTE FUNCTION {outbox}_lane();
 -- Whatever the producer's session_replication_role.
 ALTER TABLE {outbox} ENABLE ALWAYS TRIGGER set_lane;
 

@@ -1,0 +1,195 @@
+//! Where each lane starts, so that PostgreSQL need not pass over its deleted rows again.
+//!
+//! A floor is a fact and not a cursor: no row below it exists, or ever will. A writer can commit a
+//! low sequence long after higher ones have gone, so floors only rise up to the *settled* sequence:
+//!
+//! 1. A row with sequence 42 is seen, so all lower ones have been drawn.
+//! 2. Whoever drew one holds a lock on the table until it ends. Those holders are noted.
+//! 3. Once they have all ended, 42 is settled. A later snapshot shows all that is left below it.
+//!
+//! Everything is forgotten when the server or the table is another one, since that may draw the
+//! same sequences again. It is also forgotten whenever there are few deleted rows to pass over,
+//! which finds any row that was put back by hand with its old sequence.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use crate::store::{LANES, Topic};
+
+/// Twice the number at which the outbox is vacuumed, so that a quiet table stays below it.
+pub const DEAD_ROWS_MIN: i64 = 2000;
+/// Listing the locks is not free, so this many sequences may stay unsettled.
+const UNSETTLED_MAX: i64 = 500;
+/// Past this many topics, those that are empty are no longer listed.
+const EMPTY_TOPICS_MAX: usize = 16;
+
+pub type LaneFloors = [i64; LANES as usize];
+
+/// What the server says of the outbox table.
+pub struct Observation {
+    /// Differs once the server or the table has been replaced.
+    pub incarnation: i64,
+    pub dead_rows: i64,
+    /// The open transactions that have written to it.
+    pub writers: BTreeSet<String>,
+}
+
+/// A prepared transaction has lost the name that it had, so it may be any earlier writer.
+pub const PREPARED: &str = "prepared";
+
+/// What was known before a statement was sent, and so holds in its snapshot.
+#[derive(Clone, Copy, Default)]
+pub struct Basis {
+    generation: u64,
+    pub incarnation: i64,
+    /// Every row below it has been committed or rolled back.
+    settled: i64,
+    /// Every sequence below it has been drawn. While it is 0, nothing is known.
+    pub drawn: i64,
+}
+
+impl Basis {
+    pub fn needs_writers(&self) -> bool {
+        self.drawn - self.settled > UNSETTLED_MAX
+    }
+}
+
+/// The oldest and the newest row that a statement saw of one lane.
+pub struct Seen {
+    pub lane: u8,
+    pub first: i64,
+    pub last: i64,
+}
+
+/// Where a poll looks for one consumer's rows.
+pub struct Chart {
+    /// In order.
+    pub listed: Vec<(Arc<str>, LaneFloors)>,
+    /// The floor of every other topic.
+    pub floor: i64,
+}
+
+#[derive(Default)]
+pub struct Floors(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    basis: Basis,
+    /// A sequence, and the writers that must end before it is settled.
+    settling: Option<(i64, BTreeSet<String>)>,
+    consumers: BTreeMap<Option<Arc<str>>, Consumer>,
+}
+
+#[derive(Default)]
+struct Consumer {
+    listed: BTreeMap<Arc<str>, LaneFloors>,
+    floor: i64,
+}
+
+impl Floors {
+    pub fn basis(&self) -> Basis {
+        self.state().basis
+    }
+
+    pub fn of_topic(&self, topic: &Topic) -> (Basis, LaneFloors) {
+        let state = self.state();
+        let consumer = state.consumers.get(&topic.consumer);
+        (state.basis, consumer.map(|consumer| consumer.floors(&topic.name)).unwrap_or_default())
+    }
+
+    pub fn charts(&self, consumers: &[Option<Arc<str>>]) -> (Basis, Vec<Chart>) {
+        let mut state = self.state();
+        let chart = |name: &Option<Arc<str>>| {
+            let Consumer { listed, floor } = state.consumers.entry(name.clone()).or_default();
+            Chart { listed: listed.clone().into_iter().collect(), floor: *floor }
+        };
+        let charts = consumers.iter().map(chart).collect();
+        (state.basis, charts)
+    }
+
+    pub fn observed(&self, before: Basis, now: Observation) {
+        let Some(mut state) = self.state_on(before) else { return };
+        if now.dead_rows < DEAD_ROWS_MIN || now.incarnation != before.incarnation {
+            let (generation, incarnation) = (before.generation + 1, now.incarnation);
+            let basis = Basis { generation, incarnation, ..Basis::default() };
+            return *state = State { basis, ..State::default() };
+        }
+        // An observation that was sent before the sequence was seen says nothing about it.
+        let has_ended = |(drawn, writers): &mut (i64, BTreeSet<_>)| {
+            *drawn <= before.drawn && writers.is_disjoint(&now.writers)
+        };
+        if !before.needs_writers() || now.writers.contains(PREPARED) {
+            return;
+        }
+        if let Some((drawn, _)) = state.settling.take_if(has_ended) {
+            state.basis.settled = state.basis.settled.max(drawn);
+        }
+        if now.writers.is_empty() {
+            state.basis.settled = state.basis.settled.max(before.drawn);
+        } else {
+            state.settling.get_or_insert((before.drawn, now.writers));
+        }
+    }
+
+    /// Notes the start of a lane that a read returned.
+    pub fn read(&self, before: Basis, topic: &Topic, seen: Seen) {
+        let Some(mut state) = self.state_on(before) else { return };
+        state.basis.drawn = state.basis.drawn.max(seen.last.saturating_add(1));
+        let consumer = state.consumers.get_mut(&topic.consumer);
+        let floors = consumer.and_then(|consumer| consumer.listed.get_mut(&topic.name));
+        if let Some(floor) = floors.and_then(|floors| floors.get_mut(usize::from(seen.lane))) {
+            *floor = seen.first.min(before.settled).max(*floor);
+        }
+    }
+
+    /// Notes every lane of `consumer` that a poll found with rows.
+    pub fn surveyed<'s>(
+        &self,
+        before: Basis,
+        consumer: &Option<Arc<str>>,
+        occupied: impl Iterator<Item = (&'s Arc<str>, &'s Seen)>,
+    ) {
+        let Some(mut state) = self.state_on(before) else { return };
+        let empty = [before.settled; LANES as usize];
+        let mut found = BTreeMap::new();
+        for (name, seen) in occupied {
+            state.basis.drawn = state.basis.drawn.max(seen.last.saturating_add(1));
+            let floors = found.entry(name).or_insert(empty);
+            if let Some(floor) = floors.get_mut(usize::from(seen.lane)) {
+                *floor = seen.first.min(before.settled);
+            }
+        }
+        if before.settled == 0 {
+            return;
+        }
+
+        let Consumer { listed, floor } = state.consumers.entry(consumer.clone()).or_default();
+        for &name in found.keys() {
+            listed.entry(name.clone()).or_insert([*floor; LANES as usize]);
+        }
+        for (name, floors) in &mut *listed {
+            for (old, &new) in floors.iter_mut().zip(found.get(name).unwrap_or(&empty)) {
+                *old = new.max(*old);
+            }
+        }
+        *floor = before.settled.max(*floor);
+        if listed.len() > EMPTY_TOPICS_MAX {
+            listed.retain(|_, floors| floors.iter().any(|own| own < floor));
+        }
+    }
+
+    /// `None` if everything has been forgotten since `basis`.
+    fn state_on(&self, basis: Basis) -> Option<MutexGuard<'_, State>> {
+        Some(self.state()).filter(|state| state.basis.generation == basis.generation)
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Consumer {
+    fn floors(&self, topic: &str) -> LaneFloors {
+        self.listed.get(topic).copied().unwrap_or([self.floor; LANES as usize])
+    }
+}
