@@ -158,8 +158,8 @@ async fn frozen_write_delays_a_takeover_by_less_than_the_lease<DB: Database>(sit
             }
         };
         let mut was_ended_by_the_server = false;
-        // It is one statement there, which ends without its caller.
-        let may_hold_no_lock = DB::FAMILY == Family::Postgres && matches!(kind, Write::Remove);
+        // The other two lock and commit in one request there, which ends without its caller.
+        let may_hold_no_lock = DB::FAMILY == Family::Postgres && !matches!(kind, Write::Revise);
         // A quick reply makes no wait, so one pass may miss the moment when it holds the lane.
         for (tries, waits) in (1..=WAITS_MAX).cycle().enumerate() {
             if tries >= WAITS_MAX && (was_ended_by_the_server || may_hold_no_lock) {

@@ -54,6 +54,8 @@ impl Round {
             destination.deliver(&mut self, ready).await;
         }
         self.write_changes().await;
+        // The order that stores want, and the rows were published key by key.
+        self.outcome.confirmed.sort_unstable_by_key(|row| row.sequence);
         self.outcome
     }
 

@@ -302,8 +302,11 @@ impl Worker {
         let out_of_bytes = memory::size(&rest) >= limit.bytes;
         let memory = Arc::new(memory);
         for mut turn in turns {
-            let rows: Vec<_> =
-                rest.extract_if(.., |row| row.lane == turn.tenure.lease.lane).collect();
+            let is_own = |row: &Row| row.lane == turn.tenure.lease.lane;
+            let rows = match rest.iter().all(is_own) {
+                true => std::mem::take(&mut rest),
+                false => rest.extract_if(.., |row| is_own(row)).collect(),
+            };
             if rows.is_empty() {
                 // If other lanes used up the bytes, this one must not lose to them again.
                 self.lanes.finished(turn, out_of_bytes);

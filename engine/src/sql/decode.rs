@@ -16,12 +16,13 @@ use crate::{Envelope, InvalidMessage, Timestamp};
 /// A payload that no broker could carry stays in the database, however large it is.
 const MESSAGE: &str = "r.lane, r.sequence, r.id, r.message_key, r.kind, r.headers,
     CASE WHEN r.consumer <> '' OR octet_length(r.payload) <= :payload_max THEN r.payload END,
-    octet_length(r.payload), r.enqueued_at, r.defect";
+    CASE WHEN octet_length(r.payload) > :payload_max THEN octet_length(r.payload) END,
+    r.enqueued_at, r.defect";
 
 /// Probing the parked table costs a digest for each row, so it is skipped if the topic has none.
 const HELD: &str = "CASE
     WHEN (SELECT 1 FROM {parked} r {by_due} WHERE {of_topic} AND {is_not_waiting}
-        {in_due_order} LIMIT 1) IS NULL THEN 0
+        {in_due_order} LIMIT 1) IS NULL THEN NULL
     WHEN ({first_of_line} {line} {in_line_order}) IS NULL THEN 0 ELSE 1 END";
 
 /// The place of the first column that a query adds to those of a parked row.

@@ -12,6 +12,7 @@
 //! which finds any row that was put back by hand with its old sequence.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::store::{LANES, Topic};
@@ -78,6 +79,8 @@ struct State {
     /// A sequence, and the writers that must end before it is settled.
     settling: Option<(i64, BTreeSet<String>)>,
     consumers: BTreeMap<Option<Arc<str>>, Consumer>,
+    /// A digest of each lane's last batch, and its floor once all of that has gone.
+    batches: BTreeMap<(Topic, u8), (u64, i64)>,
 }
 
 #[derive(Default)]
@@ -131,14 +134,24 @@ impl Floors {
         }
     }
 
-    /// Notes the start of a lane that a read returned.
-    pub fn read(&self, before: Basis, topic: &Topic, seen: Seen) {
+    /// Notes the sequences that a read found at the start of a lane, in order.
+    pub fn read(&self, before: Basis, topic: &Topic, lane: u8, sequences: &[i64]) {
         let Some(mut state) = self.state_on(before) else { return };
-        state.basis.drawn = state.basis.drawn.max(seen.last.saturating_add(1));
-        let consumer = state.consumers.get_mut(&topic.consumer);
-        let floors = consumer.and_then(|consumer| consumer.listed.get_mut(&topic.name));
-        if let Some(floor) = floors.and_then(|floors| floors.get_mut(usize::from(seen.lane))) {
-            *floor = seen.first.min(before.settled).max(*floor);
+        let (Some(first), Some(last)) = (sequences.first(), sequences.last()) else { return };
+        state.basis.drawn = state.basis.drawn.max(last.saturating_add(1));
+        if state.raise(topic, lane, before.settled.min(*first)) {
+            let floor_after = before.settled.min(last.saturating_add(1));
+            state.batches.insert((topic.clone(), lane), (digest(sequences), floor_after));
+        }
+    }
+
+    /// Notes that these rows of a lane have gone. They are in order.
+    pub fn removed(&self, topic: &Topic, lane: u8, sequences: &[i64]) {
+        let mut state = self.state();
+        if let Some((read, floor_after)) = state.batches.remove(&(topic.clone(), lane))
+            && read == digest(sequences)
+        {
+            state.raise(topic, lane, floor_after);
         }
     }
 
@@ -186,6 +199,20 @@ impl Floors {
     fn state(&self) -> MutexGuard<'_, State> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+impl State {
+    /// Returns whether the topic is listed, and so has floors of its own.
+    fn raise(&mut self, topic: &Topic, lane: u8, to: i64) -> bool {
+        let consumer = self.consumers.get_mut(&topic.consumer);
+        let floors = consumer.and_then(|consumer| consumer.listed.get_mut(&topic.name));
+        let floor = floors.and_then(|floors| floors.get_mut(usize::from(lane)));
+        floor.map(|floor| *floor = to.max(*floor)).is_some()
+    }
+}
+
+fn digest(sequences: &[i64]) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(sequences)
 }
 
 impl Consumer {

@@ -4,12 +4,10 @@ use async_trait::async_trait;
 
 use super::leases::{Lock, lock};
 use super::session::Session;
-use super::settle::Deletion;
-use super::statement::sql;
+use super::statement::{Statement, sql};
 use super::{Dialect, Result, settle};
 use crate::store::{
-    Change, Completion, Confirmed, Lease, RowId, StoreError, StoreErrorKind, Table, Topic,
-    Transaction,
+    Change, Completion, Lease, RowId, StoreError, StoreErrorKind, Table, Topic, Transaction,
 };
 
 #[async_trait]
@@ -24,8 +22,15 @@ impl<DB: Dialect> Transaction<DB::Connection> for Session<DB> {
         lease: Lease,
         row: RowId,
     ) -> Result<Completion> {
+        if let (Table::Outbox, Some(script)) = (row.table, DB::complete(topic, lease, row)) {
+            return complete_at_once(*self, script).await;
+        }
         let mut session = take_back(*self).await?;
-        if delete(&mut session, topic, lease, row).await? == 1 {
+        // Deleting a parked row may make the next one due, which must not race with its parking.
+        let mode = if row.table == Table::Parked { Lock::Exclusive } else { Lock::Shared };
+        let is_leased = !lock(&mut session, topic, &[lease], mode).await?.is_empty();
+        let delivered = [Change::Delivered(row)];
+        if is_leased && settle::apply(&mut session, topic, lease.lane, &delivered).await? == 1 {
             session.commit().await.map(|()| Completion::Committed)
         } else {
             session.rollback().await.map(|()| Completion::Lost)
@@ -45,23 +50,17 @@ impl<DB: Dialect> Transaction<DB::Connection> for Session<DB> {
     }
 }
 
-/// Returns how many rows went: none if the lease is lost.
-async fn delete<DB: Dialect>(
-    session: &mut Session<DB>,
-    topic: &Topic,
-    lease: Lease,
-    row: RowId,
-) -> Result<u64> {
-    if row.table == Table::Outbox {
-        let confirmed = [Confirmed { lease, rows: vec![row] }];
-        return Ok(settle::delete_if_leased(session, topic, &confirmed, Deletion::Counted)
-            .await?
-            .1);
-    }
-    // Deleting a parked row may make the next one due, which must not race with its parking.
-    match lock(session, topic, &[lease], Lock::Exclusive).await?.is_empty() {
-        true => Ok(0),
-        false => settle::apply(session, topic, lease.lane, &[Change::Delivered(row)]).await,
+async fn complete_at_once<DB: Dialect>(
+    mut session: Session<DB>,
+    script: Statement<'_>,
+) -> Result<Completion> {
+    match DB::run(&mut session.link.connection, session.store.text(script)).await {
+        Ok(()) => {
+            session.hand_back();
+            Ok(Completion::Committed)
+        }
+        Err(error) if DB::is_lost(&error) => session.rollback().await.map(|()| Completion::Lost),
+        Err(error) => Err(give_up(session, error.into()).await),
     }
 }
 
@@ -71,12 +70,16 @@ async fn take_back<DB: Dialect>(mut session: Session<DB>) -> Result<Session<DB>>
     let idle_seconds = session.store.idle_max().as_secs().to_string();
     match session.run(sql("{end_handler}").piece("idle_seconds", idle_seconds)).await {
         Ok(()) => Ok(session),
-        Err(error) if error.kind() == StoreErrorKind::Refused => {
-            // Closing the connection undoes whatever this leaves.
-            let _ = session.rollback().await;
-            let reason = format!("the handler's transaction had failed or ended: {error}");
-            Err(StoreError::new(StoreErrorKind::Refused, reason))
-        }
-        Err(error) => Err(error),
+        Err(error) => Err(give_up(session, error).await),
     }
+}
+
+async fn give_up<DB: Dialect>(session: Session<DB>, error: StoreError) -> StoreError {
+    if error.kind() != StoreErrorKind::Refused {
+        return error;
+    }
+    // Closing the connection undoes whatever this leaves.
+    let _ = session.rollback().await;
+    let reason = format!("the handler's transaction had failed or ended: {error}");
+    StoreError::new(StoreErrorKind::Refused, reason)
 }

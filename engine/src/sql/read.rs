@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::decode::{Record, with_columns};
 use super::dialect::Purpose;
-use super::floors::Seen;
+
 use super::session::Session;
 use super::statement::{LIST_MAX, Statement, Value, sql};
 use super::{Dialect, Result, SqlStore, parts};
@@ -29,12 +29,13 @@ pub async fn pending<DB: Dialect>(
     if !rows.is_sorted_by_key(|row| row.sequence) {
         rows.sort_by_key(|row| row.sequence);
     }
+    let rows = whole_within(store, topic, rows, limit).await?;
     // Only a backlog moves faster than the poll raises the floors, and it is read lane by lane.
-    if let (&[lane], Some(first), Some(last)) = (&*lanes, rows.first(), rows.last()) {
-        let seen = Seen { lane, first: first.sequence, last: last.sequence };
-        store.shared.floors.read(basis, topic, seen);
+    if let (true, &[lane]) = (DB::HAS_FLOORS, &*lanes) {
+        let sequences: Vec<_> = rows.iter().map(|row| row.sequence).collect();
+        store.shared.floors.read(basis, topic, lane, &sequences);
     }
-    whole_within(store, topic, rows, limit).await
+    Ok(rows)
 }
 
 /// Chooses the rows by their sizes alone, and then fetches those.

@@ -140,7 +140,12 @@ impl<DB: Dialect> Session<DB> {
         if self.in_transaction {
             self.run(sql(script)).await?;
         }
-        self.slot.hand_back(self.link);
+        self.hand_back();
         Ok(())
+    }
+
+    /// Keeps the connection, whose transaction has ended.
+    pub fn hand_back(self) {
+        self.slot.hand_back(self.link);
     }
 }

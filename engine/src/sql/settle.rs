@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 
 use serde_json::json;
 
+use super::decode::Record;
 use super::dialect::Purpose;
 use super::leases::{Lock, lock};
 use super::session::Session;
@@ -76,27 +77,26 @@ pub async fn remove_if_leased<DB: Dialect>(
     confirmed: &[Confirmed],
 ) -> Result<Vec<Fence>> {
     let mut session = store.session(Purpose::Remove).await?;
-    let (held, _) = delete_if_leased(&mut session, topic, confirmed, Deletion::Repeatable).await?;
+    let held = remove(&mut session, topic, confirmed).await?;
     session.commit().await?;
-    let fence =
-        |some: &Confirmed| if held.contains(&some.lease) { Fence::Held } else { Fence::Lost };
-    Ok(confirmed.iter().map(fence).collect())
+    let mut fences = Vec::new();
+    for Confirmed { lease, rows } in confirmed {
+        let is_held = held.contains(lease);
+        if is_held && DB::HAS_FLOORS {
+            let sequences: Vec<_> = rows.iter().map(|row| row.sequence).collect();
+            store.shared.floors.removed(topic, lease.lane, &sequences);
+        }
+        fences.push(if is_held { Fence::Held } else { Fence::Lost });
+    }
+    Ok(fences)
 }
 
-#[derive(Clone, Copy)]
-pub enum Deletion {
-    /// A crash may undo it, and nobody asks how many rows it found.
-    Repeatable,
-    Counted,
-}
-
-/// Deletes outbox rows. Returns the leases that hold and, if asked, how many rows went.
-pub async fn delete_if_leased<DB: Dialect>(
+/// Returns the leases that hold.
+async fn remove<DB: Dialect>(
     session: &mut Session<DB>,
     topic: &Topic,
     confirmed: &[Confirmed],
-    deletion: Deletion,
-) -> Result<(Vec<Lease>, u64)> {
+) -> Result<Vec<Lease>> {
     let rows_under = |leases: &[Lease]| {
         let mut rows = Vec::with_capacity(confirmed.iter().map(|some| some.rows.len()).sum());
         for some in confirmed.iter().filter(|some| leases.contains(&some.lease)) {
@@ -108,31 +108,20 @@ pub async fn delete_if_leased<DB: Dialect>(
     let mut leases: Vec<_> = confirmed.iter().map(|some| some.lease).collect();
     leases.sort_by_key(|lease| (lease.lane, Reverse(lease.epoch)));
     leases.dedup_by_key(|lease| lease.lane);
+
     // With arrays there may be no transaction, so the fence must be in the statement that deletes.
     let rows = if DB::HAS_ARRAYS { rows_under(&leases) } else { Vec::new() };
     if rows.is_empty() {
         let current = lock(session, topic, &leases, Lock::Shared).await?;
-        let held: Vec<_> =
-            current.iter().map(|(&lane, now)| Lease { lane, epoch: now.epoch }).collect();
-        let deleted = delete(session, topic, Table::Outbox, &rows_under(&held)).await?;
-        return Ok((held, deleted));
+        leases.retain(|lease| current.contains_key(&lease.lane));
+        delete(session, topic, Table::Outbox, &rows_under(&leases)).await?;
+        return Ok(leases);
     }
-
-    let (returning, outcome) = match deletion {
-        Deletion::Repeatable => ("", "0 * {without_flush}"),
-        Deletion::Counted => ("RETURNING 1", "(SELECT count(*) FROM gone)"),
-    };
-    let delete = naming::<DB>("{delete_if_leased}", topic, Table::Outbox, &rows)
-        .piece("returning", returning)
-        .piece("outcome", outcome)
+    let remove = naming::<DB>("{remove_if_leased}", topic, Table::Outbox, &rows)
         .bind("leased", Value::list(leases.iter().map(|lease| lease.lane)))
         .bind("epochs", Value::list(leases.iter().map(|lease| lease.epoch.cast_signed())));
-    let (mut held, mut deleted) = (Vec::new(), 0);
-    for record in session.fetch(delete).await? {
-        held.push(Lease { lane: record.int(0)?, epoch: record.int(1)? });
-        deleted = record.int(2)?;
-    }
-    Ok((held, deleted))
+    let lease = |record: &Record<DB>| Ok(Lease { lane: record.int(0)?, epoch: record.int(1)? });
+    session.fetch(remove).await?.iter().map(lease).collect()
 }
 
 pub async fn revise_if_leased<DB: Dialect>(

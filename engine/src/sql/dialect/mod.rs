@@ -13,7 +13,7 @@
 //! | `is_named_in_range` | With arrays, a quicker `is_named` for neighbouring rows of one lane. |
 //! | `new_attempts`, `new_crashes`, `new_delay`, `new_reason` | The values given for such a row. |
 //! | `delete_named`, `update_named` | Statements on those rows; the second sets `{changes}`. |
-//! | `delete_if_leased`, `without_flush` | With arrays, the fence and the delete in one statement. |
+//! | `remove_if_leased` | With arrays, the fence and a delete that a crash may undo, in one statement. |
 //! | `own_lane` | With arrays, the lane that the table would give the row. |
 //! | `then_join` | A join that keeps the written order, unless [`Syntax::pending`] is replaced. |
 //! | `commit`, `rollback` | What ends a transaction, and undoes what its start has set. |
@@ -27,6 +27,7 @@ use sqlx::error::BoxDynError;
 
 use super::statement::{Statement, Value};
 use super::{ConfigError, Options, read, survey};
+use crate::store::{Lease, RowId, Topic};
 
 /// sqlx's options for a connection to `DB`.
 pub type ConnectOptions<DB> = <<DB as sqlx::Database>::Connection as sqlx::Connection>::Options;
@@ -105,6 +106,16 @@ pub trait Syntax: sqlx::Database + Sync {
     fn begin(purpose: Purpose, idle_max: Duration) -> Option<String>;
 
     fn bind(arguments: &mut Self::Arguments, value: &Value) -> Result<(), BoxDynError>;
+
+    /// One script that checks a handler's transaction, deletes its outbox row under the lease and
+    /// commits, if the database can do that. [`is_lost`](Self::is_lost) tells its refusal.
+    fn complete<'a>(_: &Topic, _: Lease, _: RowId) -> Option<Statement<'a>> {
+        None
+    }
+
+    fn is_lost(_: &sqlx::Error) -> bool {
+        false
+    }
 
     /// A query for the `consumer`, `topic` and `lane` of the rows of `source` that meet
     /// `condition`, among the consumers in `:list`. It must not read every row.

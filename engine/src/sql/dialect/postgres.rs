@@ -9,7 +9,7 @@ use sqlx::{Arguments, ConnectOptions, Connection, PgConnection, Postgres};
 use super::{Purpose, Syntax};
 use crate::sql::statement::{Statement, Value, sql};
 use crate::sql::{ConfigError, Options};
-use crate::store::StoreErrorKind;
+use crate::store::{Lease, RowId, StoreErrorKind, Topic};
 
 /// Defines some settings as the statements that set them for one transaction, and as a list.
 macro_rules! settings {
@@ -60,6 +60,9 @@ const CHARTED_LANES: &str = "WITH RECURSIVE g AS (
         SELECT g.consumer, g.topic, n.lane, (:floors)[g.place * 16 - 15 + n.lane]
         FROM g, generate_series(0, 15) AS n (lane) WHERE g.topic IS NOT NULL
     ) w, LATERAL ({from_floor} ORDER BY r.sequence LIMIT 1) f";
+
+/// The SQLSTATE with which the tables' own function refuses to complete a message.
+const LOST: &str = "SB001";
 
 driver!(Postgres);
 
@@ -127,17 +130,17 @@ impl Syntax for Postgres {
         ("from_floor", "SELECT r.sequence FROM {outbox} r WHERE {of_lane} AND r.sequence >= w.floor"),
         ("extent", "w.oldest, w.newest"),
         (
-            "delete_if_leased",
+            "remove_if_leased",
             // The sum keeps the planner from searching by that condition.
             "WITH held AS MATERIALIZED (
                 SELECT r.lane, r.epoch FROM {lanes} r WHERE {of_topic} AND r.lane IN (:leased)
                     AND r.epoch = (:epochs)[array_position(:leased, r.lane::bigint)]
                 ORDER BY r.lane FOR SHARE
             ), gone AS (
-                {delete_named} AND r.lane + 0 = ANY(ARRAY(SELECT lane FROM held)) {returning}
-            ) SELECT lane, epoch, {outcome} FROM held",
+                {delete_named} AND r.lane + 0 = ANY(ARRAY(SELECT lane FROM held)) ) SELECT lane, epoch, set_config('synchronous_commit', 'off', true) FROM held",
         ),
-        ("without_flush", "length(set_config('synchronous_commit', 'off', true))"),
+
+        ("lost", LOST),
         ("own_lane", "coalesce(hashtext(r.message_key), uuid_hash(r.id)) & 15"),
         (
             "end_handler",
@@ -208,6 +211,27 @@ impl Syntax for Postgres {
             }
             _ => format!("{begin}; {SET_LOCALLY}"),
         })
+    }
+
+    fn complete<'a>(topic: &Topic, lease: Lease, row: RowId) -> Option<Statement<'a>> {
+        // A script takes no parameters, so the names go as escapes that hold only digits.
+        let text = |name: &str| {
+            let escapes: String =
+                name.chars().map(|letter| format!("\\U{:08x}", u32::from(letter))).collect();
+            format!("E'{escapes}'")
+        };
+        let (consumer, name) =
+            (text(topic.consumer.as_deref().unwrap_or_default()), text(&topic.name));
+        let (Lease { lane, epoch }, RowId { sequence, message, .. }) = (lease, row);
+        Some(sql(format!(
+            "RELEASE SAVEPOINT stormbox_handler;
+            SELECT {{outbox}}_complete({consumer}, {name}, {lane}, {epoch}, {sequence}, '{message}');
+            COMMIT"
+        )))
+    }
+
+    fn is_lost(error: &sqlx::Error) -> bool {
+        error.as_database_error().and_then(|error| error.code()).is_some_and(|code| code == LOST)
     }
 
     fn bind(arguments: &mut PgArguments, value: &Value) -> Result<(), BoxDynError> {
