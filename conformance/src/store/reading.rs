@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use stormbox::Envelope;
-use stormbox::store::{LANES, Lease, Limit, Owner, Selection, Sighting, Table, Topic, Tries};
+use stormbox::store::{
+    LANES, Lease, Limit, Owner, RowId, Selection, Sighting, Table, Topic, Tries,
+};
 
 use super::support::{LONG, NONE, ROOMY, billing, labels, orders, retry, sound};
 use super::{Fixture, Subject};
@@ -114,13 +116,25 @@ pub async fn read_takes_a_prefix_of_each_lane(fixture: Fixture<impl Subject>) {
     fixture.crowded_lane(300).await;
     let (all, topic) = (fixture.pending(&orders()).await, orders());
     for lanes in [&[5][..], &[9, 2, 15]] {
-        let read = fixture.store.read_pending(&topic, lanes, Limit { rows: 3, ..ROOMY });
+        let read = fixture.store.read_pending(&topic, lanes, &[], Limit { rows: 3, ..ROOMY });
         let rows = read.await.expect("read_pending");
         assert_eq!(rows.len(), 3 * lanes.len());
         for &lane in lanes {
             let oldest = all.iter().filter(|row| row.lane == lane).take(3);
             assert_eq!(labels(rows.iter().filter(|row| row.lane == lane)), labels(oldest));
         }
+    }
+}
+
+pub async fn read_passes_over_exactly_the_rows_that_are_leaving(fixture: Fixture<impl Subject>) {
+    let (lease, [_, b, c, d, e, _]) = fixture.line(["a", "b", "c", "d", "e", "f"]).await;
+    // As after a failover, when another message has drawn the same sequence.
+    let stranger = RowId { message: fixture.message("").id, ..c.id() };
+    let (topic, lanes, leaving) = (orders(), [lease.lane], [b.id(), stranger, d.id()]);
+    let bytes = 3 * e.message.size();
+    for limit in [Limit { rows: 3, ..ROOMY }, Limit { bytes, ..ROOMY }] {
+        let rows = fixture.store.read_pending(&topic, &lanes, &leaving, limit).await;
+        assert_eq!(labels(&rows.expect("read_pending")), ["a", "c", "e"]);
     }
 }
 
@@ -134,7 +148,7 @@ pub async fn read_ends_with_the_message_that_reaches_its_bytes(fixture: Fixture<
     let every_lane: Vec<_> = (0..LANES).collect();
     for lanes in [&[all[0].lane][..], &every_lane] {
         for (bytes, expected) in [(1, 1), (100, 1), (101, 2), (300, 3), (301, 4)] {
-            let read = fixture.store.read_pending(&topic, lanes, Limit { bytes, ..ROOMY });
+            let read = fixture.store.read_pending(&topic, lanes, &[], Limit { bytes, ..ROOMY });
             let rows = read.await.expect("read_pending");
             assert_eq!(rows.len(), expected, "with {bytes} bytes");
             for &lane in lanes {

@@ -127,7 +127,8 @@ impl<S: Subject> Fixture<S> {
     /// All of a topic's outbox rows, by sequence.
     pub(super) async fn pending(&self, topic: &Topic) -> Vec<Row> {
         let lanes: Vec<_> = (0..LANES).collect();
-        let mut rows = self.store.read_pending(topic, &lanes, ROOMY).await.expect("read_pending");
+        let mut rows =
+            self.store.read_pending(topic, &lanes, &[], ROOMY).await.expect("read_pending");
         rows.sort_by_key(|row| row.sequence);
         rows
     }

@@ -105,7 +105,12 @@ fn call<'a, DB: Database>(
         store.claim(relay, &Topic::outgoing(relay.0.to_string()), &[spare]),
         store.release(&orders(), &[Lease { epoch: 7, ..lease }]),
         store.leave(relay),
-        store.read_pending(&orders(), &[lease.lane], stormbox::store::Limit { rows: 2, ..ROOMY }),
+        store.read_pending(
+            &orders(),
+            &[lease.lane],
+            &[],
+            stormbox::store::Limit { rows: 2, ..ROOMY }
+        ),
         store.remove_if_leased(&orders(), &[Confirmed { lease, rows: vec![row.id()] }]),
         store.revise_if_leased(&orders(), lease, &[park(row)]),
         store.read_due(&orders(), lease.lane, ROOMY),
@@ -205,7 +210,7 @@ async fn frozen_claim_blocks_no_producer_and_no_other_lane<DB: Database>(site: &
             let message = Envelope { topic: topic.name.clone(), ..site.message("") };
             site.enqueue(std::slice::from_ref(&message)).await;
             let all: Vec<_> = (0..stormbox::store::LANES).collect();
-            let row = frozen.read_pending(&topic, &all, ROOMY).await.expect("read").remove(0);
+            let row = frozen.read_pending(&topic, &all, &[], ROOMY).await.expect("read").remove(0);
             let (new, relay) = (Lease { lane: row.lane, epoch: 0 }, RelayId(site.clock.new_id()));
             let mut work = Box::pin(async {
                 let lease = frozen.claim(relay, &topic, &[new]).await?[0].lease;

@@ -35,7 +35,7 @@ async fn large_payload_stays_whole_until_its_message_has_gone<DB: Database>(site
 
     store.admit(topic, &arrivals).await.expect("admit");
     purge().await;
-    let rows = store.read_pending(topic, &Vec::from_iter(0..16), ROOMY).await.expect("read");
+    let rows = store.read_pending(topic, &Vec::from_iter(0..16), &[], ROOMY).await.expect("read");
     assert_whole(rows.iter().map(|row| &row.message).collect());
 
     let seen = [Lease { lane: rows[0].lane, epoch: 0 }];

@@ -58,8 +58,8 @@ async fn relay_once(site: &Site<DB>, lease: Lease, rows: usize) -> Vec<Row> {
     let (store, topic) = (&site.store, orders());
     store.survey(RelayId(site.clock.new_id()), &[None]).await.expect("survey");
     let limit = Limit { rows, ..ROOMY };
-    store.read_pending(&topic, &[lease.lane, lease.lane ^ 1], limit).await.expect("read");
-    let rows = store.read_pending(&topic, &[lease.lane], limit).await.expect("read");
+    store.read_pending(&topic, &[lease.lane, lease.lane ^ 1], &[], limit).await.expect("read");
+    let rows = store.read_pending(&topic, &[lease.lane], &[], limit).await.expect("read");
     let confirmed = [Confirmed { lease, rows: rows.iter().map(Row::id).collect() }];
     assert_eq!(store.remove_if_leased(&topic, &confirmed).await.expect("remove"), [Fence::Held]);
     rows

@@ -163,7 +163,10 @@ impl<DB: Database> Site<DB> {
 
     /// All the outbox rows of `orders`, by sequence.
     pub async fn pending(&self) -> Vec<Row> {
-        self.store.read_pending(&orders(), &Vec::from_iter(0..LANES), ROOMY).await.expect("read")
+        self.store
+            .read_pending(&orders(), &Vec::from_iter(0..LANES), &[], ROOMY)
+            .await
+            .expect("read")
     }
 
     /// Enqueues `count` messages of one key, and leases their lane.

@@ -2,8 +2,10 @@
 //!
 //! A lane has two tracks, one for each table, so that a slow retry never holds up fresh messages.
 
+use std::sync::Arc;
+
 use super::membership::Term;
-use crate::store::{Claimed, LANES, Lease, Owner, Sighting, Table};
+use crate::store::{Claimed, LANES, LEAVING_MAX, Lease, Owner, RowId, Sighting, Table};
 
 /// A lease, and the heartbeat term in which it was asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,11 +59,15 @@ struct Lane {
     sighted: Option<(Lease, Owner)>,
     tracks: [Track; 2],
     after_crash: [bool; 2],
+    /// The rows of a round that has been ended before its delete.
+    leaving: Option<Arc<[RowId]>>,
 }
 
 #[derive(Default)]
 pub(super) struct Lanes([Lane; LANES as usize]);
 
+/// Passing over the rows that are leaving costs something, which pays only while few lanes are busy.
+const EARLY_LANES_MAX: usize = 2;
 const TABLES: [Table; 2] = [Table::Outbox, Table::Parked];
 
 impl Lanes {
@@ -108,6 +114,35 @@ impl Lanes {
         }
     }
 
+    /// Whether the delete of a round must wait. A lane's deletes keep their order, so that what a
+    /// crash repeats is the end of what was sent.
+    pub fn is_deleting(&self, turn: Turn) -> bool {
+        self.leaving(turn).is_some()
+    }
+
+    /// The rows that a read for `turn` must pass over.
+    pub fn leaving(&self, turn: Turn) -> Option<Arc<[RowId]>> {
+        self.0.get(usize::from(turn.tenure.lease.lane))?.leaving.clone()
+    }
+
+    /// Ends a turn of a backlog as its delete starts, so that the next read need not wait for it.
+    /// Returns `false` instead if other lanes have work to fill that time.
+    pub fn finish_early(&mut self, turn: Turn, leaving: &[RowId]) -> bool {
+        let busy = self.0.iter().filter(|lane| lane.is_busy()).count();
+        if busy > EARLY_LANES_MAX || leaving.len() > LEAVING_MAX {
+            return false;
+        }
+        self.finished(turn, true);
+        self.lane(turn.tenure.lease).map(|lane| lane.leaving = Some(leaving.into())).is_some()
+    }
+
+    /// Ends the delete of a turn that was finished early.
+    pub fn deleted(&mut self, turn: Turn) {
+        if let Some(lane) = self.lane(turn.tenure.lease) {
+            lane.leaving = None;
+        }
+    }
+
     /// Forgets a lease that was fenced, or under which a write may still be on its way. If the lane
     /// is still ours the next poll shows it, and claiming it again fences that write off.
     pub fn forget(&mut self, lease: Lease) {
@@ -144,7 +179,7 @@ impl Lanes {
 
 impl Lane {
     fn is_busy(&self) -> bool {
-        self.tracks.contains(&Track::Busy)
+        self.tracks.contains(&Track::Busy) || self.leaving.is_some()
     }
 
     fn hand(&mut self, lease: Lease, requests: &mut Vec<Lease>) {
@@ -155,7 +190,9 @@ impl Lane {
     fn start_reads(&mut self, tenure: Tenure, reads: &mut Vec<Turn>) {
         for table in TABLES {
             let track = &mut self.tracks[table as usize];
-            if matches!(track, Track::Ready | Track::Backlogged) {
+            // Only a read of its own can pass over the rows that are leaving.
+            let may_share = table == Table::Parked || self.leaving.is_none();
+            if *track == Track::Backlogged || (*track == Track::Ready && may_share) {
                 let backlogged = std::mem::replace(track, Track::Busy) == Track::Backlogged;
                 let after_crash = std::mem::take(&mut self.after_crash[table as usize]);
                 reads.push(Turn { tenure, table, backlogged, after_crash });

@@ -23,6 +23,8 @@ const FAILED_READS_MAX: u32 = 3;
 struct Finished {
     turn: Turn,
     outcome: Outcome,
+    /// The lane has gone on to its next round, without waiting for the delete.
+    is_early: bool,
     _memory: Arc<Reservation>,
 }
 
@@ -156,9 +158,12 @@ impl Worker {
         }
     }
 
-    fn finish(&mut self, Finished { turn, outcome, .. }: Finished) {
+    fn finish(&mut self, Finished { turn, outcome, is_early, .. }: Finished) {
         if outcome.lease_lost {
             self.lanes.forget(turn.tenure.lease);
+        }
+        if is_early {
+            return self.lanes.deleted(turn);
         }
         let more = outcome.progressed && turn.backlogged;
         self.lanes.finished(Turn { after_crash: outcome.after_crash, ..turn }, more);
@@ -211,6 +216,7 @@ impl Worker {
     }
 
     fn start_steps(&mut self) {
+        self.start_removal();
         let Shared { environment, membership, .. } = &*self.shared;
         let batch_rows = environment.settings.batch_rows;
         let (term, share) =
@@ -224,11 +230,6 @@ impl Worker {
             steps.read.into_iter().partition(|turn| turn.backlogged || turn.table == Table::Parked);
         for turns in together.chunks(batch_rows).chain(alone.chunks(1)) {
             self.start_read(turns.to_vec());
-        }
-        // Small deletes wait for the one in flight, and then go as one.
-        let large = |finished: &Finished| finished.turn.backlogged;
-        if self.removals == 0 || self.unremoved.iter().any(large) {
-            self.start_removal();
         }
     }
 
@@ -265,7 +266,8 @@ impl Worker {
     }
 
     fn start_read(&mut self, turns: Vec<Turn>) {
-        let Some(&Turn { table, tenure, .. }) = turns.first() else { return };
+        let Some(&first @ Turn { table, tenure, .. }) = turns.first() else { return };
+        let leaving = self.lanes.leaving(first).unwrap_or_default();
         let (shared, topic, destination) = self.handles();
         let allowance = self.allowances[table as usize].clone();
         self.steps.push(Box::pin(async move {
@@ -276,7 +278,7 @@ impl Worker {
             let lanes: Vec<_> = turns.iter().map(|turn| turn.tenure.lease.lane).collect();
             let mut memory = allowance.reserve_batch().await;
             let read = match table {
-                Table::Outbox => environment.store.read_pending(&topic, &lanes, limit),
+                Table::Outbox => environment.store.read_pending(&topic, &lanes, &leaving, limit),
                 Table::Parked => environment.store.read_due(&topic, tenure.lease.lane, limit),
             };
             match environment.store_call(read).await {
@@ -317,7 +319,7 @@ impl Worker {
             let _memory = memory.clone();
             let round = async move {
                 let outcome = Round::new(shared, topic, turn).run(&*destination, rows).await;
-                Event::Delivered(Finished { turn, outcome, _memory })
+                Event::Delivered(Finished { turn, outcome, is_early: false, _memory })
             };
             // Handlers are the application's code, which may want all its cores.
             self.steps.push(match self.topic.consumer {
@@ -328,11 +330,20 @@ impl Worker {
     }
 
     fn start_removal(&mut self) {
-        if self.unremoved.is_empty() {
+        // Small deletes wait for the one in flight, and then go as one.
+        let may_go = |finished: &Finished| !self.lanes.is_deleting(finished.turn);
+        let mut ready = self.unremoved.iter().filter(|finished| may_go(finished));
+        if !ready.any(|finished| self.removals == 0 || finished.turn.backlogged) {
             return;
         }
         self.removals += 1;
-        let mut rounds = std::mem::take(&mut self.unremoved);
+        let mut rounds: Vec<_> =
+            self.unremoved.extract_if(.., |finished| may_go(finished)).collect();
+        for Finished { turn, outcome, is_early, .. } in &mut rounds {
+            *is_early = turn.backlogged
+                && !outcome.lease_lost
+                && self.lanes.finish_early(*turn, &outcome.confirmed);
+        }
         let (shared, topic, _) = self.handles();
         self.steps.push(Box::pin(async move {
             let environment = &shared.environment;

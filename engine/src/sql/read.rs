@@ -8,12 +8,13 @@ use super::dialect::Purpose;
 use super::session::Session;
 use super::statement::{LIST_MAX, Statement, Value, sql};
 use super::{Dialect, Result, SqlStore, parts};
-use crate::store::{Limit, Row, Table, Topic};
+use crate::store::{Limit, Row, RowId, Table, Topic};
 
 pub async fn pending<DB: Dialect>(
     store: &SqlStore<DB>,
     topic: &Topic,
     lanes: &[u8],
+    leaving: &[RowId],
     limit: Limit,
 ) -> Result<Vec<Row>> {
     let lanes = Vec::from_iter(BTreeSet::from_iter(lanes.iter().copied()));
@@ -21,7 +22,12 @@ pub async fn pending<DB: Dialect>(
         return Ok(Vec::new());
     }
     let read = with_columns(DB::pending(&lanes), Table::Outbox).of(topic);
-    let read = read.bind("rows", limit.rows).bind("bytes", limit.bytes.max(1));
+    let read = read
+        .piece("stays", if leaving.is_empty() { "TRUE" } else { "{is_not_leaving}" })
+        .bind("sequences", Value::list(leaving.iter().map(|row| row.sequence)))
+        .bind("ids", Value::list(leaving.iter().map(|row| row.message)))
+        .bind("rows", limit.rows)
+        .bind("bytes", limit.bytes.max(1));
     let (basis, floors) = store.shared.floors.of_topic(topic);
     let read = read.bind("incarnation", basis.incarnation).bind("floors", Value::list(floors));
     let mut rows = decode(store.query(Purpose::Read, read).await?, topic, Table::Outbox)?;
@@ -32,7 +38,10 @@ pub async fn pending<DB: Dialect>(
     let rows = whole_within(store, topic, rows, limit).await?;
     // Only a backlog moves faster than the poll raises the floors, and it is read lane by lane.
     if let (true, &[lane]) = (DB::HAS_FLOORS, &*lanes) {
-        let sequences: Vec<_> = rows.iter().map(|row| row.sequence).collect();
+        let mut sequences: Vec<_> = rows.iter().map(|row| row.sequence).collect();
+        let end = sequences.last().copied().unwrap_or(i64::MAX);
+        sequences.extend(leaving.iter().map(|row| row.sequence).filter(|&passed| passed < end));
+        sequences.sort();
         store.shared.floors.read(basis, topic, lane, &sequences);
     }
     Ok(rows)
@@ -44,7 +53,7 @@ pub fn sizes_then_rows<'a>(lanes: &[u8]) -> Statement<'a> {
         format!(
             "SELECT * FROM (SELECT r.lane, r.sequence, {{size}} AS size
                 FROM {{outbox}} r {{by_lane}} WHERE {{of_topic}} AND r.lane = :lane{place}
-                ORDER BY r.sequence LIMIT :rows) l{place}"
+                AND {{stays}} ORDER BY r.sequence LIMIT :rows) l{place}"
         )
     };
     let read = sql("SELECT {columns} FROM (

@@ -29,6 +29,8 @@ const COMMON: &[(&str, &str)] = &[
     ("may_be_due", "r.due_at IS NOT NULL"),
     ("in_due_order", "ORDER BY r.lane, r.due_at"),
     ("is_among_parked", "r.lane = :lane AND r.sequence IN (:sequences)"),
+    // The sum keeps the planner from making a range of each gap.
+    ("is_not_leaving", "NOT (r.sequence + 0 IN (:sequences) AND r.id IN (:ids))"),
     // At most `Envelope::size`, which leaves out the headers' quotes and escapes.
     (
         "size",

@@ -19,7 +19,7 @@ use super::{inbox, insert, leases, migrate, read, settle, survey};
 use crate::Envelope;
 use crate::store::{
     Admission, Arrival, Change, Claimed, Confirmed, Fence, Lease, Limit, Member, RelayId, Row,
-    Sighting, Store, Topic, Transaction, Transactional,
+    RowId, Sighting, Store, Topic, Transaction, Transactional,
 };
 
 /// The outbox and inbox tables in one database. Clones share their connections.
@@ -154,8 +154,14 @@ impl<DB: Dialect> Store for SqlStore<DB> {
         leases::release(self, topic, leases).await
     }
 
-    async fn read_pending(&self, topic: &Topic, lanes: &[u8], limit: Limit) -> Result<Vec<Row>> {
-        read::pending(self, topic, lanes, limit).await
+    async fn read_pending(
+        &self,
+        topic: &Topic,
+        lanes: &[u8],
+        leaving: &[RowId],
+        limit: Limit,
+    ) -> Result<Vec<Row>> {
+        read::pending(self, topic, lanes, leaving, limit).await
     }
 
     async fn read_due(&self, topic: &Topic, lane: u8, limit: Limit) -> Result<Vec<Row>> {

@@ -28,6 +28,9 @@ pub use self::row::{
 };
 use crate::Envelope;
 
+/// The most rows that [`Store::read_pending`] is asked to pass over.
+pub const LEAVING_MAX: usize = 10_000;
+
 /// The operations of relays and inboxes. Each is one transaction, on the database's clock.
 #[async_trait]
 pub trait Store: Send + Sync + 'static {
@@ -65,10 +68,14 @@ pub trait Store: Send + Sync + 'static {
     /// Reads the oldest outbox rows of `lanes`, and whether each one's key is held, from one
     /// snapshot. Here `limit.rows` is for each lane, and `limit.bytes` for all of them. What it
     /// returns of a lane is a prefix, in sequence order; lanes may be interleaved.
+    ///
+    /// A read of one lane passes over the rows in `leaving`, which are confirmed and being deleted.
+    /// They are in sequence order, and at most [`LEAVING_MAX`].
     async fn read_pending(
         &self,
         topic: &Topic,
         lanes: &[u8],
+        leaving: &[RowId],
         limit: Limit,
     ) -> Result<Vec<Row>, StoreError>;
 

@@ -70,7 +70,7 @@ impl<C: Send + 'static> FlawedStore<C> {
 
     async fn widen_to_range(&self, topic: &Topic, confirmed: &mut Confirmed) -> Result<()> {
         let highest = confirmed.rows.iter().map(|row| row.sequence).max();
-        let rows = self.inner.read_pending(topic, &[confirmed.lease.lane], EVERYTHING).await?;
+        let rows = self.inner.read_pending(topic, &[confirmed.lease.lane], &[], EVERYTHING).await?;
         confirmed.rows =
             rows.iter().map(Row::id).filter(|row| Some(row.sequence) <= highest).collect();
         Ok(())
@@ -128,9 +128,15 @@ impl<C: Send + 'static> Store for FlawedStore<C> {
         self.inner.release(topic, leases).await
     }
 
-    async fn read_pending(&self, topic: &Topic, lanes: &[u8], limit: Limit) -> Result<Vec<Row>> {
+    async fn read_pending(
+        &self,
+        topic: &Topic,
+        lanes: &[u8],
+        leaving: &[RowId],
+        limit: Limit,
+    ) -> Result<Vec<Row>> {
         let limit = if self.design == ReadsEverything { EVERYTHING } else { limit };
-        let mut rows = self.inner.read_pending(topic, lanes, limit).await?;
+        let mut rows = self.inner.read_pending(topic, lanes, leaving, limit).await?;
         match self.design {
             IdCursor => rows.retain(|row| row.sequence > self.lane(topic, row.lane).highest_sent),
             OrdersByClock => rows.sort_by_key(|row| row.message.id),

@@ -95,8 +95,14 @@ impl<C: Send + 'static> Store for RecordedStore<C> {
         self.inner.release(topic, leases).await
     }
 
-    async fn read_pending(&self, topic: &Topic, lanes: &[u8], limit: Limit) -> Result<Vec<Row>> {
-        Ok(self.watched(topic, self.inner.read_pending(topic, lanes, limit).await?))
+    async fn read_pending(
+        &self,
+        topic: &Topic,
+        lanes: &[u8],
+        leaving: &[RowId],
+        limit: Limit,
+    ) -> Result<Vec<Row>> {
+        Ok(self.watched(topic, self.inner.read_pending(topic, lanes, leaving, limit).await?))
     }
 
     async fn read_due(&self, topic: &Topic, lane: u8, limit: Limit) -> Result<Vec<Row>> {

@@ -55,8 +55,14 @@ impl<C: Send + 'static> Store for FaultyStore<C> {
         self.seams.around_write(Release, async move { store.release(&topic, &leases).await }).await
     }
 
-    async fn read_pending(&self, topic: &Topic, lanes: &[u8], limit: Limit) -> Result<Vec<Row>> {
-        self.seams.around(Read, self.inner.read_pending(topic, lanes, limit)).await
+    async fn read_pending(
+        &self,
+        topic: &Topic,
+        lanes: &[u8],
+        leaving: &[RowId],
+        limit: Limit,
+    ) -> Result<Vec<Row>> {
+        self.seams.around(Read, self.inner.read_pending(topic, lanes, leaving, limit)).await
     }
 
     async fn read_due(&self, topic: &Topic, lane: u8, limit: Limit) -> Result<Vec<Row>> {

@@ -99,6 +99,10 @@ impl Syntax for Postgres {
         ),
         // The arrays are sorted by sequence, so a binary search finds a row's place in them.
         ("place", "[width_bucket(r.sequence, :sequences)]"),
+        (
+            "is_not_leaving",
+            "(r.sequence = (:sequences){place} AND r.id = (:ids){place}) IS NOT TRUE",
+        ),
         ("new_attempts", "(:attempts){place}"),
         ("new_crashes", "(:crashes){place}"),
         ("new_delay", "(:delays){place}"),
@@ -249,7 +253,7 @@ impl Syntax for Postgres {
     fn pending<'a>(lanes: &[u8]) -> Statement<'a> {
         let oldest = "SELECT * FROM {outbox} r WHERE {of_topic} AND r.lane = {lane}
             AND r.sequence >= (:floors)[{lane} + 1] * (SELECT ({incarnation} = :incarnation)::int)
-            ORDER BY r.sequence LIMIT :rows";
+            AND {stays} ORDER BY r.sequence LIMIT :rows";
         let statement = sql("SELECT {columns} FROM (
                 SELECT r.*, sum({size}) OVER (ORDER BY r.sequence ROWS UNBOUNDED PRECEDING)
                     - {size} AS bytes_ahead

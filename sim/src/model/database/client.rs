@@ -179,9 +179,15 @@ impl Store for DatabaseClient {
         self.alone(move |database| database.release(&topic, &leases)).await
     }
 
-    async fn read_pending(&self, topic: &Topic, lanes: &[u8], limit: Limit) -> Result<Vec<Row>> {
-        let (topic, lanes) = (topic.clone(), lanes.to_vec());
-        self.alone(move |database| Ok(database.read_pending(&topic, &lanes, limit))).await
+    async fn read_pending(
+        &self,
+        topic: &Topic,
+        lanes: &[u8],
+        leaving: &[RowId],
+        limit: Limit,
+    ) -> Result<Vec<Row>> {
+        let (topic, lanes, leaving) = (topic.clone(), lanes.to_vec(), leaving.to_vec());
+        self.alone(move |database| Ok(database.read_pending(&topic, &lanes, &leaving, limit))).await
     }
 
     async fn read_due(&self, topic: &Topic, lane: u8, limit: Limit) -> Result<Vec<Row>> {

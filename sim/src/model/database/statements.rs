@@ -90,10 +90,17 @@ impl Database {
         Ok(())
     }
 
-    pub(super) fn read_pending(&self, topic: &Topic, numbers: &[u8], limit: Limit) -> Vec<Row> {
+    pub(super) fn read_pending(
+        &self,
+        topic: &Topic,
+        numbers: &[u8],
+        leaving: &[RowId],
+        limit: Limit,
+    ) -> Vec<Row> {
         let Some(lanes) = self.tables.topics.get(topic) else { return Vec::new() };
         let rows = numbers.iter().map(|&number| &lanes[usize::from(number)]).flat_map(|lane| {
-            let oldest = lane.outbox.values().take(limit.rows);
+            let staying = lane.outbox.values().filter(|row| !leaving.contains(&row.id()));
+            let oldest = staying.take(limit.rows);
             oldest.map(|row| Row { held: lane.line_of(row).is_some(), ..row.clone() })
         });
         up_to_bytes(rows, limit.bytes)
