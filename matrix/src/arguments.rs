@@ -7,8 +7,8 @@ use anyhow::{Context, Result, ensure};
 use stormbox_scenarios::{Scenario, Server, catalog};
 use stormbox_servers::{Kind, Provider};
 
-use crate::backend::Backend;
 use crate::cell::Cell;
+use stormbox_matrix::backend::Backend;
 
 const DEFAULT_SCENARIOS: [&str; 10] = [
     "bank-transfer",

@@ -11,11 +11,11 @@ use stormbox_scenarios::{Scenario, Server};
 use stormbox_servers::Provider;
 use tokio::sync::watch;
 
-use crate::backend::Backend;
 use crate::host::Host;
 use crate::job::Job;
 use crate::report::{CellReport, Outcome, Status};
 use crate::run;
+use stormbox_matrix::backend::Backend;
 
 #[derive(Clone)]
 pub struct Cell {

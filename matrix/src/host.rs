@@ -8,8 +8,8 @@ use stormbox_servers::{Kind, Options, Proxy, Server};
 use tempfile::TempDir;
 use url::Url;
 
-use crate::backend::Backend;
 use crate::cell::Conditions;
+use stormbox_matrix::backend::Backend;
 
 pub struct Host {
     pub backend: Backend,

@@ -7,8 +7,8 @@ use stormbox_scenarios::{BrokerKind, Fault, FaultKind, Plan, Scenario, Server};
 use stormbox_servers::Kind;
 use strum::VariantArray;
 
-use crate::backend::Backend;
 use crate::cell::Cell;
+use stormbox_matrix::backend::Backend;
 
 /// A plan that one cell can run.
 pub struct Job {

@@ -4,7 +4,6 @@
 //! [`run`], whose processes are [children](child) of this same program.
 
 mod arguments;
-mod backend;
 mod cell;
 mod child;
 mod host;
@@ -19,9 +18,8 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use clap::Parser;
+use stormbox_matrix::signals::watch_for_signals;
 use stormbox_servers::Provider;
-use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::watch;
 
 use self::arguments::{Arguments, Request};
 use self::cell::Conditions;
@@ -78,24 +76,4 @@ fn run_matrix(arguments: &Arguments, request: &Request) -> Result<bool> {
         report::write_junit(&cells, path)?;
     }
     Ok(report::all_held(&cells))
-}
-
-/// The first signal lets each run remove its tables and topics. The second does not wait for that.
-fn watch_for_signals() -> Result<watch::Receiver<bool>> {
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut terminate = signal(SignalKind::terminate())?;
-    let (sender, interrupted) = watch::channel(false);
-    tokio::spawn(async move {
-        loop {
-            tokio::select! {
-                _ = interrupt.recv() => {}
-                _ = terminate.recv() => {}
-            }
-            if sender.send_replace(true) {
-                std::process::exit(1);
-            }
-            eprintln!("interrupted; cleaning up");
-        }
-    });
-    Ok(interrupted)
 }

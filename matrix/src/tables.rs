@@ -8,12 +8,11 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
-use futures_util::future::BoxFuture;
-use futures_util::{FutureExt, TryFutureExt};
+use futures_util::TryFutureExt;
 use stormbox::async_trait;
-use stormbox::sql::sqlx::{self, AssertSqlSafe, Connection, Executor, Row};
-use stormbox::sql::{AnyStore, Dialect, Options};
+use stormbox::sql::{AnyStore, Options};
 use stormbox::store::StoreError;
+use stormbox_matrix::script::{Database, Rows, script};
 use stormbox_scenarios::bank::{Books, Closing, Entry, Movement};
 use stormbox_scenarios::history::What;
 use stormbox_scenarios::{Plan, Role};
@@ -31,43 +30,6 @@ const TABLES: [&str; 10] = [
     "entries",
     "balances",
 ];
-
-pub trait Database: Dialect {
-    /// Runs statements in one round trip, and returns their rows, whose columns must be text.
-    fn script(on: &mut Self::Connection, sql: String) -> BoxFuture<'_, sqlx::Result<Rows>>;
-}
-
-type Rows = Vec<Vec<String>>;
-
-macro_rules! database {
-    ($($name:ident),*) => {$(
-        impl Database for sqlx::$name {
-            fn script(on: &mut Self::Connection, sql: String) -> BoxFuture<'_, sqlx::Result<Rows>> {
-                // PostgreSQL pads with spaces.
-                let texts = |row: &Self::Row| {
-                    let text = |at| row.try_get(at).map(|text: &str| text.trim_end().to_owned());
-                    (0..row.len()).map(text).collect()
-                };
-                let rows = on.fetch_all(sqlx::raw_sql(AssertSqlSafe(sql)));
-                rows.map(move |rows| rows?.iter().map(texts).collect()).boxed()
-            }
-        }
-    )*};
-}
-database!(Postgres, MySql, Sqlite);
-
-/// Awaits `function::<DB>(arguments)`, for the database that a URL names.
-macro_rules! on_database {
-    ($url:expr, $function:ident($($argument:expr),*)) => {{
-        use stormbox::sql::sqlx::{MySql, Postgres, Sqlite};
-        match $url.split(':').next() {
-            Some("sqlite") => $function::<Sqlite>($($argument),*).await,
-            Some("mysql" | "mariadb") => $function::<MySql>($($argument),*).await,
-            _ => $function::<Postgres>($($argument),*).await,
-        }
-    }};
-}
-pub(crate) use on_database;
 
 pub fn store_options(prefix: &str) -> Options {
     Options { table_prefix: prefix.into(), ..Options::default() }
@@ -213,12 +175,6 @@ impl Tables {
     }
 
     async fn script(&self, sql: String) -> Result<Rows> {
-        Ok(on_database!(self.url, script_at(&self.url, sql))?)
+        Ok(script(&self.url, sql).await?)
     }
-}
-
-async fn script_at<DB: Database>(url: &str, sql: String) -> sqlx::Result<Rows> {
-    let mut connection = DB::Connection::connect(url).await?;
-    let rows = DB::script(&mut connection, sql).await?;
-    connection.close().await.map(|()| rows)
 }

@@ -38,7 +38,7 @@ mod server;
 
 pub use endpoint::Endpoint;
 pub use options::{Kind, Options};
-pub use process::Process;
-pub use provider::Provider;
+pub use process::{Process, children_of};
+pub use provider::{Provider, installation};
 pub use proxy::{Direction, Proxy};
 pub use server::{Link, Server};

@@ -128,6 +128,12 @@ fn children(pid: Pid) -> Vec<Pid> {
     lists.split_whitespace().filter_map(|child| Pid::from_raw(child.parse().ok()?)).collect()
 }
 
+/// The ids of a process's children.
+pub fn children_of(id: u32) -> Vec<u32> {
+    let found = Pid::from_raw(id.cast_signed()).map(children).unwrap_or_default();
+    found.into_iter().map(|child| child.as_raw_nonzero().get().cast_unsigned()).collect()
+}
+
 fn await_death(killed: &[Pid]) {
     let runs = |&pid| thread_files(pid, "status").any(|status| !status.contains("State:\tZ"));
     let deadline = Instant::now() + DEATH_WAIT_MAX;

@@ -176,6 +176,11 @@ impl Server {
         &self.nodes[node].log
     }
 
+    /// The id of a node's first process, while it runs from local programs.
+    pub async fn process_id(&self, node: usize) -> Option<u32> {
+        self.nodes[node].runner.lock().await.process_id()
+    }
+
     /// Sends SIGKILL to every running node, and waits until they are gone.
     pub async fn kill(&self) -> Result<()> {
         for node in 0..self.nodes() {

@@ -10,6 +10,8 @@ use anyhow::{Context, Result};
 use futures_util::FutureExt;
 use stormbox::TokioClock;
 use stormbox::sql::SqlStore;
+use stormbox_matrix::on_database;
+use stormbox_matrix::script::Database;
 use stormbox_scenarios::process::{self, Surroundings};
 use stormbox_scenarios::{Plan, Process};
 use tokio::signal::unix::{SignalKind, signal};
@@ -19,7 +21,7 @@ use tracing_subscriber::prelude::*;
 use self::broker::PrefixedBroker;
 use self::line::Line;
 use self::protocol::{Briefing, Question, Request};
-use crate::tables::{Database, SqlBooks, on_database, store_options};
+use crate::tables::{SqlBooks, store_options};
 
 pub fn main() -> Result<()> {
     // Only Stormbox's own lines: a driver's may hold a password.

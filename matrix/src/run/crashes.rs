@@ -10,8 +10,8 @@ use stormbox_servers::Kind;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use crate::backend::Backend;
 use crate::host::Host;
+use stormbox_matrix::backend::Backend;
 
 const LEADER_LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 

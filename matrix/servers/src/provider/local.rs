@@ -89,6 +89,10 @@ impl Runner for Local {
         Ok(self.process.is_some())
     }
 
+    fn process_id(&self) -> Option<u32> {
+        self.process.as_ref()?.id()
+    }
+
     fn execute(&self, line: Vec<String>) -> BoxFuture<'static, Result<Output>> {
         let mut command = self.command(&line[0]);
         command.args(&line[1..]).stdout(Stdio::piped()).stderr(Stdio::piped());
@@ -109,8 +113,8 @@ async fn read_all(pipe: Option<impl AsyncRead + Unpin>) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// The same choice as `ci/install-servers` makes.
-fn installation() -> Result<PathBuf> {
+/// The folder in which `ci/install-servers` installs programs.
+pub fn installation() -> Result<PathBuf> {
     match env::var_os("STORMBOX_SERVERS").filter(|folder| !folder.is_empty()) {
         Some(folder) => Ok(std::path::absolute(folder)?),
         None if is_root() => Ok("/opt/stormbox-servers".into()),

@@ -10,6 +10,7 @@ use anyhow::Result;
 use async_trait::async_trait;
 use futures_util::future::BoxFuture;
 
+pub use self::local::installation;
 use crate::Kind;
 use crate::describe::Node;
 
@@ -33,6 +34,10 @@ pub(crate) trait Runner: Send + Sync {
     /// Sends SIGKILL to a running node, and waits until it is gone.
     async fn kill(&mut self) -> Result<()>;
     async fn is_running(&mut self) -> Result<bool>;
+    /// The id of the server's first process, if that is a child of ours.
+    fn process_id(&self) -> Option<u32> {
+        None
+    }
     /// Runs a command beside the running node. The future does not borrow the runner, so the node can be killed
     /// meanwhile.
     fn execute(&self, command: Vec<String>) -> BoxFuture<'static, Result<Output>>;

@@ -1,0 +1,5 @@
+//! What the matrix shares with the load tests.
+
+pub mod backend;
+pub mod script;
+pub mod signals;
