@@ -1,0 +1,14 @@
+//! Measures Stormbox beside its peers, on real databases and brokers.
+//!
+//! Each of the [`benchmarks`] is a [`plan`] of cases and subjects. The [`runner`] alternates a
+//! case's subjects on a [`site`], and hands their [`results`] to the [`report`].
+
+pub mod arguments;
+pub mod benchmarks;
+pub mod messages;
+pub mod plan;
+pub mod report;
+pub mod results;
+pub mod runner;
+pub mod site;
+pub mod usage;
