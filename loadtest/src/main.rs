@@ -7,6 +7,7 @@ use clap::Parser;
 use stormbox_loadtest::arguments::Arguments;
 use stormbox_loadtest::plan::Benchmark;
 use stormbox_loadtest::site::{Settings, Site};
+use stormbox_loadtest::subjects::publisher;
 use stormbox_loadtest::{benchmarks, plan, report, runner};
 
 fn main() -> ExitCode {
@@ -36,6 +37,9 @@ fn run(arguments: &Arguments, chosen: &[Benchmark], settings: Settings) -> Resul
         return Ok(true);
     }
     let runtime = tokio::runtime::Runtime::new()?;
+    if arguments.publisher {
+        return runtime.block_on(publisher::main()).map(|()| true);
+    }
     let results = runtime.block_on(async {
         let site = Site::new(settings);
         runner::run(chosen, arguments.runs(), &site).await

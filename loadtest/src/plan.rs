@@ -28,6 +28,7 @@ pub struct Case {
 pub struct Subject {
     pub name: &'static str,
     pub trial: Box<dyn Trial>,
+    pub runs_once: bool,
 }
 
 /// How one subject does one case's work.
@@ -44,7 +45,13 @@ impl Case {
     }
 
     pub fn subject(mut self, name: &'static str, trial: impl Trial + 'static) -> Self {
-        self.subjects.push(Subject { name, trial: Box::new(trial) });
+        self.subjects.push(Subject { name, trial: Box::new(trial), runs_once: false });
+        self
+    }
+
+    /// Adds a subject that no target refers to, and that therefore runs only once.
+    pub fn bystander(mut self, name: &'static str, trial: impl Trial + 'static) -> Self {
+        self.subjects.push(Subject { name, trial: Box::new(trial), runs_once: true });
         self
     }
 

@@ -37,9 +37,12 @@ impl Runner<'_> {
     async fn run_case(&self, benchmark: &str, case: &Case) -> CaseResult {
         let empty = |subject: &Subject| SubjectResult { name: subject.name, runs: Vec::new() };
         let mut subjects = Vec::from_iter(case.subjects.iter().map(empty));
-        let runs = if case.runs_once { 1 } else { self.runs };
-        for round in 1..=runs {
+        for round in 1..=self.runs {
             for (subject, result) in case.subjects.iter().zip(&mut subjects) {
+                let runs = if case.runs_once || subject.runs_once { 1 } else { self.runs };
+                if round > runs {
+                    continue;
+                }
                 let label = format!("{benchmark}/{} {} {round}", case.name, subject.name);
                 self.site.begin_run(&label, round == runs);
                 result.runs.push(self.run_once(&format!("{label}/{runs}"), subject).await);

@@ -1,9 +1,28 @@
 //! The benchmarks. Each one's module states its method.
 
+pub mod backlog;
+pub mod drain;
+pub mod idle;
+pub mod latency;
+pub mod old_snapshot;
+pub mod scale;
+pub mod soak;
+pub mod writer;
+
 use crate::plan::{Benchmark, Size};
 
 /// All of them, in the order in which they run.
 pub fn all(size: Size) -> Vec<Benchmark> {
-    let benchmarks: &[fn(Size) -> Benchmark] = &[];
+    let benchmarks: &[fn(Size) -> Benchmark] = &[
+        drain::postgres,
+        drain::mysql,
+        drain::rabbitmq,
+        drain::sqlite,
+        latency::benchmark,
+        scale::benchmark,
+        old_snapshot::benchmark,
+        soak::benchmark,
+        idle::benchmark,
+    ];
     benchmarks.iter().map(|benchmark| benchmark(size)).collect()
 }

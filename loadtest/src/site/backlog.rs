@@ -1,6 +1,7 @@
 //! Fills a table with a backlog, quickly.
 
 use std::fmt::Write;
+use std::ops::Range;
 
 use anyhow::Result;
 use futures_util::future::try_join_all;
@@ -23,14 +24,12 @@ impl Database {
         // With an even number of keys, the even messages and the odd ones share none.
         let is_parallel = self.engine != Engine::Sqlite && messages.keys.is_multiple_of(2);
         let loaders = if is_parallel { 2 } else { 1 };
-        let rows = (TRANSACTION_BYTES / messages.payload_bytes).max(1);
         let load = |first| async move {
-            let mut numbers = (first..count).step_by(loaders);
-            let batches = std::iter::from_fn(|| {
-                Some(Vec::from_iter(numbers.by_ref().take(rows))).filter(|it| !it.is_empty())
-            });
+            let batches = batches(messages, (first..count).step_by(loaders));
             if self.engine == Engine::Postgres {
-                return copy(&self.url, table, messages, batches).await;
+                let mut connection = PgConnection::connect(&self.url).await?;
+                copy(&mut connection, table, messages, batches).await?;
+                return Ok(connection.close().await?);
             }
             let inserts =
                 batches.map(|batch| insert_statement(self.engine, table, messages, &batch));
@@ -38,6 +37,29 @@ impl Database {
         };
         try_join_all((0..loaders as u64).map(load)).await.map(drop)
     }
+
+    /// Adds messages to an outbox on PostgreSQL, so that a running relay sees all of them at once.
+    pub async fn load_in_one_transaction(
+        &self,
+        messages: &Messages,
+        numbers: Range<u64>,
+    ) -> Result<()> {
+        let mut connection = PgConnection::connect(&self.url).await?;
+        let mut transaction = connection.begin().await?;
+        copy(&mut transaction, OUTBOX, messages, batches(messages, numbers)).await?;
+        transaction.commit().await?;
+        Ok(connection.close().await?)
+    }
+}
+
+fn batches(
+    messages: &Messages,
+    mut numbers: impl Iterator<Item = u64>,
+) -> impl Iterator<Item = Vec<u64>> {
+    let rows = (TRANSACTION_BYTES / messages.payload_bytes).max(1);
+    std::iter::from_fn(move || {
+        Some(Vec::from_iter(numbers.by_ref().take(rows))).filter(|it| !it.is_empty())
+    })
 }
 
 /// One INSERT of the messages with these numbers.
@@ -67,12 +89,11 @@ async fn execute<DB: Scripted>(url: &str, statements: impl Iterator<Item = Strin
 }
 
 async fn copy(
-    url: &str,
+    connection: &mut PgConnection,
     table: &str,
     messages: &Messages,
     batches: impl Iterator<Item = Vec<u64>>,
 ) -> Result<()> {
-    let mut connection = PgConnection::connect(url).await?;
     for batch in batches {
         let mut lines = String::new();
         for number in batch {
@@ -85,5 +106,5 @@ async fn copy(
         copy.send(lines.as_bytes()).await?;
         copy.finish().await?;
     }
-    Ok(connection.close().await?)
+    Ok(())
 }

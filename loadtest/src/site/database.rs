@@ -90,14 +90,39 @@ impl Database {
         Ok(self.number(&format!("(SELECT count(*) FROM {OUTBOX})")).await? as u64)
     }
 
+    /// On PostgreSQL, does now what autovacuum would otherwise do at some moment of the timed part.
+    pub async fn vacuum(&self) -> Result<()> {
+        if self.engine == Engine::Postgres {
+            let tables = "SELECT oid::regclass::text FROM pg_class
+                WHERE relkind = 'r' AND relnamespace = to_regnamespace(current_schema())";
+            let tables = self.script(tables).await?.concat().join(", ");
+            self.script(format!("VACUUM (ANALYZE) {tables}")).await?;
+        }
+        Ok(())
+    }
+
+    /// Has a PostgreSQL that we started read the tables into its buffers, if they fit. A copy is
+    /// then in the same state as a database that was just loaded.
+    pub async fn prewarm(&self) -> Result<()> {
+        if self.engine == Engine::Postgres && self.process.is_some() {
+            let prewarm = "CREATE EXTENSION pg_prewarm;
+                SELECT pg_prewarm(oid)::text FROM pg_class
+                WHERE relkind IN ('r', 'i') AND pg_database_size(current_database())
+                    < pg_size_bytes(current_setting('shared_buffers'))";
+            self.script(prewarm).await?;
+        }
+        Ok(())
+    }
+
     /// Writes out what loading left in memory, so that the timed part does not pay for it.
     /// A checkpoint concerns a whole server, so the user's own gets none.
     pub async fn checkpoint(&self) -> Result<()> {
         match (self.engine, self.process) {
             (Engine::Postgres, Some(_)) => drop(self.script("CHECKPOINT").await?),
             (Engine::MySql, Some(_)) => {
-                let tables = self.script("SELECT CAST(table_name AS CHAR(64)) FROM information_schema.tables WHERE table_schema = DATABASE() AND table_type = 'BASE TABLE'");
-                let tables = tables.await?.concat().join(", ");
+                let tables = "SELECT CAST(table_name AS CHAR(64)) FROM information_schema.tables
+                    WHERE table_schema = DATABASE() AND table_type = 'BASE TABLE'";
+                let tables = self.script(tables).await?.concat().join(", ");
                 self.script(format!("FLUSH TABLES {tables} FOR EXPORT; UNLOCK TABLES")).await?;
             }
             // SQLite does it when its last connection closes.

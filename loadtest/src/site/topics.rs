@@ -42,12 +42,22 @@ impl Site {
     /// Creates topics for this run, with [new names](Topics::names). A single one has 8 partitions.
     /// Several have one each, since thousands of partitions would be a test of the broker.
     pub async fn topics(&self, broker: Broker, names: &[String]) -> Result<Topics> {
+        self.topics_until(broker, names, Lifetime::Run).await
+    }
+
+    /// The same, for topics that may outlast the run.
+    pub async fn topics_until(
+        &self,
+        broker: Broker,
+        names: &[String],
+        until: Lifetime,
+    ) -> Result<Topics> {
         let kind = if broker == Broker::Kafka { Kind::Kafka } else { Kind::RabbitMq };
         let host = self.host(kind).await?;
         let partitions = if names.len() == 1 { 8 } else { 1 };
         let (url, process) = (host.url.clone(), host.process);
         let topics = Topics { broker, url, names: names.into(), partitions, process };
-        self.defer(Lifetime::Run, topics.clone().delete());
+        self.defer(until, topics.clone().delete());
         topics.create().await.with_context(|| format!("creating topics on {broker}"))?;
         Ok(topics)
     }
