@@ -36,6 +36,9 @@ pub struct Arguments {
     /// List the benchmarks, their cases and their subjects
     #[arg(long)]
     pub list: bool,
+    /// Run nothing, and draw the tables and plots again from these results.json files
+    #[arg(long, value_name = "FILE", num_args = 1.., conflicts_with_all = ["names", "subject", "list"])]
+    pub report: Vec<PathBuf>,
     /// The binary to measure [default: a release build of this checkout]
     #[arg(long, value_name = "PATH")]
     stormbox: Option<PathBuf>,

@@ -6,6 +6,7 @@
 
 pub mod arguments;
 pub mod benchmarks;
+pub mod linked;
 pub mod messages;
 pub mod plan;
 pub mod report;

@@ -11,23 +11,32 @@ use stormbox_loadtest::subjects::publisher;
 use stormbox_loadtest::{benchmarks, plan, report, runner};
 
 fn main() -> ExitCode {
+    if let Some(status) = benchmarks::inbox::run_if_consumer() {
+        return status;
+    }
     let arguments = Arguments::parse();
-    let (chosen, settings) = match resolve(&arguments) {
+    let (chosen, settings, saved) = match resolve(&arguments) {
         Ok(request) => request,
         Err(error) => {
             eprintln!("error: {error:#}");
             return ExitCode::from(2);
         }
     };
-    match run(&arguments, &chosen, settings).inspect_err(|error| eprintln!("error: {error:#}")) {
+    let outcome = match saved {
+        Some(saved) => saved.show(&arguments.out, arguments.json).map(|()| saved.is_complete()),
+        None => run(&arguments, &chosen, settings),
+    };
+    match outcome.inspect_err(|error| eprintln!("error: {error:#}")) {
         Ok(true) => ExitCode::SUCCESS,
         _ => ExitCode::FAILURE,
     }
 }
 
-fn resolve(arguments: &Arguments) -> Result<(Vec<Benchmark>, Settings)> {
+fn resolve(arguments: &Arguments) -> Result<(Vec<Benchmark>, Settings, Option<report::Report>)> {
     let all = benchmarks::all(arguments.size());
-    Ok((plan::select(all, &arguments.names, &arguments.subject)?, arguments.settings()?))
+    let saved = (!arguments.report.is_empty()).then(|| report::read(&arguments.report));
+    let chosen = plan::select(all, &arguments.names, &arguments.subject)?;
+    Ok((chosen, arguments.settings()?, saved.transpose()?))
 }
 
 /// Whether every run gave its figures.

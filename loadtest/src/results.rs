@@ -1,11 +1,15 @@
 //! What was measured, and what it should be.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 
 /// All that one invocation measured.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Results {
     pub benchmarks: Vec<BenchmarkResult>,
+    /// The version of each server that took part.
+    pub servers: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, Serialize)]

@@ -23,6 +23,7 @@ pub async fn run(benchmarks: &[Benchmark], runs: usize, site: &Site) -> Result<R
         results.benchmarks.push(result);
         site.stop_occasional_servers().await;
     }
+    results.servers = site.versions.take();
     Ok(results)
 }
 

@@ -2,7 +2,9 @@
 
 pub mod backlog;
 pub mod drain;
+pub mod enqueue;
 pub mod idle;
+pub mod inbox;
 pub mod latency;
 pub mod old_snapshot;
 pub mod scale;
@@ -19,6 +21,8 @@ pub fn all(size: Size) -> Vec<Benchmark> {
         drain::rabbitmq,
         drain::sqlite,
         latency::benchmark,
+        enqueue::benchmark,
+        inbox::benchmark,
         scale::benchmark,
         old_snapshot::benchmark,
         soak::benchmark,

@@ -10,6 +10,7 @@ mod servers;
 mod topics;
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -46,6 +47,7 @@ pub struct Site {
     removals: RefCell<Vec<(Lifetime, LocalBoxFuture<'static, Result<()>>)>>,
     run_label: RefCell<String>,
     is_last_run: Cell<bool>,
+    pub(crate) versions: RefCell<BTreeMap<String, String>>,
 }
 
 /// Until the end of what something is kept.
@@ -64,6 +66,7 @@ impl Site {
             removals: RefCell::default(),
             run_label: RefCell::default(),
             is_last_run: Cell::new(true),
+            versions: RefCell::default(),
         }
     }
 
@@ -135,6 +138,8 @@ impl Site {
             Some(Backend::Given(_, url)) => Host::given(url),
             _ => Host::start(kind).await?,
         });
+        let version = crate::report::server_version(kind, &host.url, host.process.is_some()).await;
+        self.versions.borrow_mut().insert(kind.to_string(), version);
         hosts.push((kind, host.clone()));
         Ok(host)
     }
