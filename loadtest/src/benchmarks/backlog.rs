@@ -9,6 +9,7 @@
 //! queue's length is read every 50 ms. CPU time for each message is that of the same half.
 
 use std::rc::Rc;
+use std::time::Instant;
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
@@ -82,8 +83,10 @@ impl Backlog {
     async fn load(&self, site: &Site, until: Lifetime) -> Result<Database> {
         let database = site.empty_database(self.engine, until).await?;
         site.migrate(&database).await?;
+        let began = Instant::now();
         database.load(OUTBOX, &self.messages, self.count).await?;
         database.vacuum().await?;
+        eprintln!("         loaded {} rows in {:.1?}", self.count, began.elapsed());
         Ok(database)
     }
 

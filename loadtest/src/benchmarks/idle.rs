@@ -1,9 +1,10 @@
 //! What a relay costs when there is nothing to do.
 //!
 //! It delivers 32 messages on each topic. Two seconds after the outbox is empty, 30 s are measured.
-//! `queries` are statements as `pg_stat_statements` counts them, `BEGIN` and `COMMIT` among them,
-//! which takes a server that we started. `transactions` are those of `pg_stat_database`, with
-//! autovacuum's and one or two of our own.
+//! `queries` are statements as `pg_stat_statements` counts them, `BEGIN` and `COMMIT` among them.
+//!
+//! That takes a server that we started. On the user's own we count the `transactions` of
+//! `pg_stat_database`, autovacuum's included, and first wait until it has heard of the busy ones.
 
 use std::time::Duration;
 
@@ -14,7 +15,7 @@ use crate::messages::Messages;
 use crate::plan::{Benchmark, Case, Size, Trial};
 use crate::results::Bound::AtMost;
 use crate::results::{Measurement, Quantity, STORMBOX, Target};
-use crate::site::{Broker, Database, Engine, OUTBOX, Site, Topics};
+use crate::site::{Broker, Engine, OUTBOX, Site, Topics};
 use crate::subjects::Running;
 use crate::watch::Watch;
 
@@ -24,6 +25,9 @@ const ONE_TOPIC: (&str, &str) = ("idle", "1-topic");
 const QUERIES_MAX: f64 = 10.0;
 /// What counts as the same number.
 const QUERIES_RATIO_MAX: f64 = 1.25;
+
+/// An idle connection may keep its counts from `pg_stat_database` for this long.
+const STATISTICS_DELAY: Duration = Duration::from_secs(10);
 
 const QUERIES: Quantity = Quantity::new("queries", "1/s");
 const TRANSACTIONS: Quantity = Quantity::new("transactions", "1/s");
@@ -65,43 +69,35 @@ impl Trial for Idle {
             (Messages { keys: 0, ..messages }, self.topics as u64 * MESSAGES_PER_TOPIC);
         let topics = site.topics(Broker::Kafka, &messages.topics).await?;
         let database = site.database(Engine::Postgres).await?;
-        if database.process.is_some() {
+        let (counted, so_far, delay) = if database.process.is_some() {
             let name = &database.name;
             let counting = format!(
                 "CREATE EXTENSION pg_stat_statements; ALTER DATABASE {name} SET compute_query_id = on;
                  ALTER DATABASE {name} SET pg_stat_statements.track = top"
             );
             database.script(counting).await?;
-        }
+            (QUERIES, STATEMENTS_SO_FAR, Duration::ZERO)
+        } else {
+            (TRANSACTIONS, TRANSACTIONS_SO_FAR, STATISTICS_DELAY)
+        };
         database.load(OUTBOX, &messages, count).await?;
         database.checkpoint().await?;
         let relay = Running::stormbox(site, &database, &topics, 1).await?;
         let mut watch = Watch::new(relay, Some(&database), &topics).await?;
         watch.until_landed(count).await?;
         watch.until_outbox_is_empty().await?;
-        tokio::time::sleep(self.pause).await;
+        tokio::time::sleep(self.pause + delay).await;
 
-        let (counted, before) = (counts(&database).await?, watch.sample().await?);
+        let (earlier, before) = (database.number(so_far).await?, watch.sample().await?);
         tokio::time::sleep(self.timed).await;
-        let (used, counts) = (watch.sample().await?.since(before), counts(&database).await?);
+        let (used, later) = (watch.sample().await?.since(before), database.number(so_far).await?);
         let outcome = watch.judge(&messages, count).await?;
 
-        let each_second = |at: usize| Some((counts[at]? - counted[at]?) / used.seconds);
         let [relay, database, _] = used.cpu.map(|cpu| Some(100.0 * cpu? / used.seconds));
         let measurement = Measurement::default()
-            .with(QUERIES, each_second(0))
-            .with(TRANSACTIONS, each_second(1))
+            .with(counted, (later - earlier) / used.seconds)
             .with(LOAD, relay)
             .with(DATABASE_LOAD, database);
         Ok(outcome.add_usage(measurement))
     }
-}
-
-/// The statements and the transactions so far.
-async fn counts(database: &Database) -> Result<[Option<f64>; 2]> {
-    let statements = match database.process {
-        Some(_) => Some(database.number(STATEMENTS_SO_FAR).await?),
-        None => None,
-    };
-    Ok([statements, Some(database.number(TRANSACTIONS_SO_FAR).await?)])
 }

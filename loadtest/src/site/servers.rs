@@ -9,6 +9,10 @@ fn settings(kind: Kind) -> &'static [(&'static str, &'static str)] {
         Kind::Postgres => &[
             ("shared_buffers", "2GB"),
             ("max_wal_size", "8GB"),
+            // Debezium's slot keeps segments from being reused, and no other subject should pay
+            // for filling new ones with zeros.
+            ("min_wal_size", "8GB"),
+            ("wal_init_zero", "off"),
             // It counts only in a database that asks for it, which `idle` does.
             ("shared_preload_libraries", "pg_stat_statements"),
             ("pg_stat_statements.track", "none"),
