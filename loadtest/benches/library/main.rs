@@ -10,6 +10,7 @@
 
 mod relaying;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -22,11 +23,13 @@ use stormbox_loadtest::plan::Trial;
 use stormbox_loadtest::results::Quantity;
 use stormbox_loadtest::site::{self, Broker, Engine, Lifetime, Site};
 use tokio::runtime::Runtime;
+use tokio::sync::Mutex;
 
 use self::relaying::{Plan, Relays};
 
 const ENGINES: [Engine; 3] = [Engine::Postgres, Engine::MySql, Engine::Sqlite];
 
+type Shared = Arc<Mutex<Writer>>;
 type Group<'a> = BenchmarkGroup<'a, WallTime>;
 
 fn main() -> Result<()> {
@@ -61,9 +64,15 @@ struct Bench<'a> {
 impl Bench<'_> {
     fn enqueue(&self, group: &mut Group) {
         for (name, engine, rows) in enqueue::CASES {
-            let start = async || Writer::new(&self.site, engine, rows).await;
-            let commit = async |writer: &mut Writer| writer.commit(Way::Library).await;
-            self.time(group, name, rows, start, commit, async |mut it| it.verify().await);
+            let start =
+                async || Ok(Shared::new(Writer::new(&self.site, engine, rows).await?.into()));
+            // On a worker, so that no reply has to wake a second thread.
+            let commit = async |writer: &mut Shared| {
+                let mut writer = writer.clone().lock_owned().await;
+                tokio::spawn(async move { writer.commit(Way::Library).await }).await?
+            };
+            let verify = async |writer: Shared| writer.lock().await.verify().await;
+            self.time(group, name, rows, start, commit, verify);
         }
     }
 

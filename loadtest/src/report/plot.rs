@@ -129,7 +129,7 @@ impl Panel<'_> {
             plot.draw(&Rectangle::new(corners, colour(self.benchmark, subject).filled()))?;
             let spread = words::spread(figure);
             if spread.is_some() {
-                let cap = |x| [(x, y - 0.18), (x, y + 0.18), (x, y)];
+                let cap = |x| [(x, y), (x, y - 0.18), (x, y + 0.18), (x, y)];
                 plot.draw(&PathElement::new([cap(figure.min), cap(figure.max)].concat(), BLACK))?;
             }
             let words = format!("{} {}", number(figure.median), spread.unwrap_or_default());

@@ -5,7 +5,7 @@
 //! library linked into this program, or the hand-written one. The effect is the same for both, one
 //! INSERT of the message's number and the time.
 //!
-//! The rate runs from the first effect to the last, and the topic holds more than
+//! The rate runs from the first effect to the last, and by default the topic holds more than
 //! `inbox_backlog_max`. So the clock covers all of intake but what precedes the first effect, and
 //! intake has to wait for room. CPU time is that of the process's whole life.
 //!
@@ -28,7 +28,7 @@ use uuid::Uuid;
 pub use self::consumer::run_if_consumer;
 use self::consumer::{Consumer, Job};
 use crate::linked::{self, Client};
-use crate::messages::Messages;
+use crate::messages::{KEYS, Messages};
 use crate::plan::{Benchmark, Case, Size, Trial};
 use crate::results::{Bound, Measurement, Quantity, STORMBOX, Target};
 use crate::site::{Broker, Engine, Site, Topics};
@@ -45,7 +45,8 @@ pub fn benchmark(size: Size) -> Benchmark {
     let engines =
         [("postgres", Engine::Postgres), ("mysql", Engine::MySql), ("sqlite", Engine::Sqlite)];
     let cases = engines.map(|(name, engine)| {
-        let count = size.count(MESSAGES);
+        // With fewer, no key would have an order to keep.
+        let count = size.count(MESSAGES).max(2 * KEYS);
         let trial = |consumer| Consumption { engine, consumer, count, program: None };
         Case::new(name)
             .subject(STORMBOX, trial(Consumer::Stormbox))
@@ -126,7 +127,7 @@ impl Trial for Consumption {
         ensure!(status.success(), "the consumer ended with {status}; {}", see_log());
 
         let effects = effects::read(&mut client).await?;
-        let time = effects::judge(&effects, self.count, messages.keys).with_context(see_log)?;
+        let time = effects::judge(&effects, self.count, messages.keys)?;
         let for_each = |seconds: f64| seconds * 1e6 / self.count as f64;
         Ok(Measurement::default()
             .with(Quantity::RATE, (self.count - 1) as f64 / time.as_secs_f64())
