@@ -61,7 +61,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             lease: Duration::from_secs(10),
-            poll_min: Duration::from_millis(1),
+            poll_min: Duration::from_micros(500),
             poll_max: Duration::from_millis(250),
             batch_rows: 2000,
             batch_bytes: 1024 * 1024,
@@ -113,8 +113,8 @@ impl Settings {
             ("outage_delay_max", self.outage_delay_max),
             ("shutdown_timeout", self.shutdown_timeout),
         ] {
-            let sane = Duration::from_millis(1)..=Duration::from_hours(20 * 24);
-            require(sane.contains(&duration), name, "between 1 ms and 20 days")?;
+            let sane = Duration::from_micros(100)..=Duration::from_hours(20 * 24);
+            require(sane.contains(&duration), name, "between 0.1 ms and 20 days")?;
         }
         let retentions = Duration::from_secs(1)..=Duration::from_hours(24 * 366 * 20);
         require(

@@ -49,9 +49,6 @@ impl BadInput {
     }
 }
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 fn main() -> ExitCode {
     let Arguments { command, json } = match Arguments::try_parse() {
         Ok(arguments) => arguments,
@@ -68,7 +65,8 @@ fn main() -> ExitCode {
 }
 
 fn run(command: Command, output: Output) -> anyhow::Result<()> {
-    let runtime = tokio::runtime::Runtime::new()?;
+    // The brokers' clients have threads of their own. More here would only pass work around.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(async {
         match command {
             Command::Migrate(migrate) => migrate.run(output).await,

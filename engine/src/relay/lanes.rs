@@ -31,6 +31,8 @@ pub(super) struct Steps {
     pub claim: Vec<Lease>,
     pub release: Vec<Lease>,
     pub read: Vec<Turn>,
+    /// A backlog waits for room; see [`Lanes::next_backlog`].
+    pub has_backlog: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -59,6 +61,8 @@ struct Lane {
     sighted: Option<(Lease, Owner)>,
     tracks: [Track; 2],
     after_crash: [bool; 2],
+    /// The last sequence that was read of the outbox.
+    position: i64,
     /// The rows of a round that has been ended before its delete.
     leaving: Option<Arc<[RowId]>>,
 }
@@ -68,7 +72,6 @@ pub(super) struct Lanes([Lane; LANES as usize]);
 
 /// Passing over the rows that are leaving costs something, which pays only while few lanes are busy.
 const EARLY_LANES_MAX: usize = 2;
-const TABLES: [Table; 2] = [Table::Outbox, Table::Parked];
 
 impl Lanes {
     pub fn sighted(&mut self, sighting: &Sighting) {
@@ -128,7 +131,7 @@ impl Lanes {
     /// Ends a turn of a backlog as its delete starts, so that the next read need not wait for it.
     /// Returns `false` instead if other lanes have work to fill that time.
     pub fn finish_early(&mut self, turn: Turn, leaving: &[RowId]) -> bool {
-        let busy = self.0.iter().filter(|lane| lane.is_busy()).count();
+        let busy = self.0.iter().filter(|lane| lane.is_busy() || lane.has_backlog()).count();
         if busy > EARLY_LANES_MAX || leaving.len() > LEAVING_MAX {
             return false;
         }
@@ -158,7 +161,7 @@ impl Lanes {
             lane.tenure.take_if(|tenure| Some(tenure.term) != term);
             let wanted = wanted(number);
             match (lane.tenure, lane.sighted) {
-                (Some(tenure), _) if wanted => lane.start_reads(tenure, &mut steps.read),
+                (Some(tenure), _) if wanted => lane.start_reads(tenure, &mut steps),
                 // Only between rounds, so that a handover repeats nothing.
                 (Some(tenure), _) if !lane.is_busy() => lane.hand(tenure.lease, &mut steps.release),
                 (None, Some((seen, Owner::Nobody | Owner::Me))) if wanted && term.is_some() => {
@@ -170,6 +173,24 @@ impl Lanes {
             }
         }
         steps
+    }
+
+    /// After [`next_steps`](Self::next_steps), gives a turn to the backlog that is furthest behind.
+    /// So the lanes pass through the table together, and find the pages that they share in the cache.
+    pub fn next_backlog(&mut self, wanted: impl Fn(u8) -> bool) -> Option<Turn> {
+        let is_wanted = |tenure: Tenure| wanted(tenure.lease.lane);
+        let lanes = self
+            .0
+            .iter_mut()
+            .filter(|lane| lane.tenure.is_some_and(is_wanted) && lane.has_backlog());
+        let lane = lanes.min_by_key(|lane| lane.position)?;
+        Some(lane.start_read(lane.tenure?, Table::Outbox))
+    }
+
+    pub fn reached(&mut self, turn: Turn, sequence: i64) {
+        if let (Some(lane), Table::Outbox) = (self.lane(turn.tenure.lease), turn.table) {
+            lane.position = sequence;
+        }
     }
 
     fn lane(&mut self, lease: Lease) -> Option<&mut Lane> {
@@ -187,17 +208,25 @@ impl Lane {
         requests.push(lease);
     }
 
-    fn start_reads(&mut self, tenure: Tenure, reads: &mut Vec<Turn>) {
-        for table in TABLES {
-            let track = &mut self.tracks[table as usize];
-            // Only a read of its own can pass over the rows that are leaving.
-            let may_share = table == Table::Parked || self.leaving.is_none();
-            if *track == Track::Backlogged || (*track == Track::Ready && may_share) {
-                let backlogged = std::mem::replace(track, Track::Busy) == Track::Backlogged;
-                let after_crash = std::mem::take(&mut self.after_crash[table as usize]);
-                reads.push(Turn { tenure, table, backlogged, after_crash });
-            }
+    fn has_backlog(&self) -> bool {
+        self.tracks[Table::Outbox as usize] == Track::Backlogged
+    }
+
+    fn start_reads(&mut self, tenure: Tenure, steps: &mut Steps) {
+        steps.has_backlog |= self.has_backlog();
+        // Only a read of its own can pass over the rows that are leaving.
+        if self.tracks[Table::Outbox as usize] == Track::Ready && self.leaving.is_none() {
+            steps.read.push(self.start_read(tenure, Table::Outbox));
         }
+        if matches!(self.tracks[Table::Parked as usize], Track::Ready | Track::Backlogged) {
+            steps.read.push(self.start_read(tenure, Table::Parked));
+        }
+    }
+
+    fn start_read(&mut self, tenure: Tenure, table: Table) -> Turn {
+        let was = std::mem::replace(&mut self.tracks[table as usize], Track::Busy);
+        let after_crash = std::mem::take(&mut self.after_crash[table as usize]);
+        Turn { tenure, table, backlogged: was == Track::Backlogged, after_crash }
     }
 }
 

@@ -32,8 +32,16 @@ enum Event {
     ChangedHands { asked: Vec<Lease>, won: Vec<Claimed>, term: Term },
     Read { turns: Vec<Turn>, limit: Limit, rows: Vec<Row>, memory: Reservation },
     ReadFailed(Vec<Turn>, Failure),
+    Room(Reservation),
     Delivered(Finished),
     Removed(Vec<Finished>),
+}
+
+/// The memory for a backlog's next batch. Which lane gets it is decided once it is there.
+enum Room {
+    NotAsked,
+    Asked,
+    Given(Reservation),
 }
 
 pub(super) struct Worker {
@@ -44,10 +52,11 @@ pub(super) struct Worker {
     follower: Follower,
     /// One for each table.
     allowances: [Allowance; 2],
+    room: Room,
     steps: FuturesUnordered<BoxFuture<'static, Event>>,
     /// Rounds that wait to share one delete.
     unremoved: Vec<Finished>,
-    removals: usize,
+    is_removing_small: bool,
     /// The destination answered a probe, and has had no outage since.
     serving: bool,
     /// Outages and failed probes since a message last got through.
@@ -65,9 +74,10 @@ impl Worker {
             destination,
             lanes: Lanes::default(),
             follower: Follower::new(),
+            room: Room::NotAsked,
             steps: FuturesUnordered::new(),
             unremoved: Vec::new(),
-            removals: 0,
+            is_removing_small: false,
             serving: false,
             outages: 0,
             failed_reads: 0,
@@ -88,6 +98,10 @@ impl Worker {
                     None => break,
                 },
                 () = &mut self.follower.next_read => self.follow(),
+            }
+            // Rounds that end together share their delete.
+            while let Some(Some(event)) = self.steps.next().now_or_never() {
+                self.apply(event);
             }
             self.start_steps();
         }
@@ -138,6 +152,7 @@ impl Worker {
                     self.stop_serving(&failure);
                 }
             }
+            Event::Room(memory) => self.room = Room::Given(memory),
             Event::Delivered(finished) => {
                 if finished.outcome.delivered && std::mem::take(&mut self.outages) != 0 {
                     tracing::info!(topic = %self.topic, "delivering this topic again");
@@ -152,7 +167,7 @@ impl Worker {
                 }
             }
             Event::Removed(rounds) => {
-                self.removals -= 1;
+                self.is_removing_small &= rounds.iter().any(|finished| finished.turn.backlogged);
                 rounds.into_iter().for_each(|finished| self.finish(finished));
             }
         }
@@ -216,20 +231,36 @@ impl Worker {
     }
 
     fn start_steps(&mut self) {
-        self.start_removal();
+        self.start_removals();
         let Shared { environment, membership, .. } = &*self.shared;
         let batch_rows = environment.settings.batch_rows;
         let (term, share) =
             (membership.term(environment.clock.now()), membership.share(&self.topic));
-        let steps = self.lanes.next_steps(term, |lane| self.serving && share.includes(lane));
+        let is_serving = self.serving;
+        let wanted = |lane| is_serving && share.includes(lane);
+        let steps = self.lanes.next_steps(term, wanted);
 
         self.start_claim(steps.claim, term.unwrap_or_default());
         self.start_release(steps.release);
         // Lanes with little to send share one read. The others get a full batch each.
         let (alone, together): (Vec<_>, Vec<_>) =
-            steps.read.into_iter().partition(|turn| turn.backlogged || turn.table == Table::Parked);
+            steps.read.into_iter().partition(|turn| turn.table == Table::Parked);
         for turns in together.chunks(batch_rows).chain(alone.chunks(1)) {
-            self.start_read(turns.to_vec());
+            self.start_read(turns.to_vec(), None);
+        }
+        match std::mem::replace(&mut self.room, Room::NotAsked) {
+            Room::Asked => return self.room = Room::Asked,
+            Room::NotAsked => {}
+            Room::Given(memory) => {
+                if let Some(turn) = self.lanes.next_backlog(wanted) {
+                    self.start_read(vec![turn], Some(memory));
+                }
+            }
+        }
+        if steps.has_backlog {
+            self.room = Room::Asked;
+            let allowance = self.allowances[Table::Outbox as usize].clone();
+            self.steps.push(allowance.reserve_batch().map(Event::Room).boxed());
         }
     }
 
@@ -265,7 +296,7 @@ impl Worker {
         }));
     }
 
-    fn start_read(&mut self, turns: Vec<Turn>) {
+    fn start_read(&mut self, turns: Vec<Turn>, memory: Option<Reservation>) {
         let Some(&first @ Turn { table, tenure, .. }) = turns.first() else { return };
         let leaving = self.lanes.leaving(first).unwrap_or_default();
         let (shared, topic, destination) = self.handles();
@@ -276,7 +307,10 @@ impl Worker {
             let rows = (batch.rows / turns.len()).min(destination.lane_rows_max());
             let limit = Limit { rows, ..batch };
             let lanes: Vec<_> = turns.iter().map(|turn| turn.tenure.lease.lane).collect();
-            let mut memory = allowance.reserve_batch().await;
+            let mut memory = match memory {
+                Some(memory) => memory,
+                None => allowance.reserve_batch().await,
+            };
             let read = match table {
                 Table::Outbox => environment.store.read_pending(&topic, &lanes, &leaving, limit),
                 Table::Parked => environment.store.read_due(&topic, tenure.lease.lane, limit),
@@ -309,11 +343,12 @@ impl Worker {
                 true => std::mem::take(&mut rest),
                 false => rest.extract_if(.., |row| is_own(row)).collect(),
             };
-            if rows.is_empty() {
+            let Some(last) = rows.last() else {
                 // If other lanes used up the bytes, this one must not lose to them again.
                 self.lanes.finished(turn, out_of_bytes);
                 continue;
-            }
+            };
+            self.lanes.reached(turn, last.sequence);
             turn.backlogged = out_of_bytes || rows.len() >= limit.rows;
             let (shared, topic, destination) = self.handles();
             let _memory = memory.clone();
@@ -329,21 +364,30 @@ impl Worker {
         }
     }
 
-    fn start_removal(&mut self) {
-        // Small deletes wait for the one in flight, and then go as one.
-        let may_go = |finished: &Finished| !self.lanes.is_deleting(finished.turn);
-        let mut ready = self.unremoved.iter().filter(|finished| may_go(finished));
-        if !ready.any(|finished| self.removals == 0 || finished.turn.backlogged) {
-            return;
+    /// A backlog's batch has a delete of its own. Small ones wait for any in flight, and go as one.
+    fn start_removals(&mut self) {
+        let mut small = Vec::new();
+        for mut finished in std::mem::take(&mut self.unremoved) {
+            let Finished { turn, outcome, is_early, .. } = &mut finished;
+            if self.lanes.is_deleting(*turn) {
+                self.unremoved.push(finished);
+            } else if turn.backlogged {
+                *is_early =
+                    !outcome.lease_lost && self.lanes.finish_early(*turn, &outcome.confirmed);
+                self.start_removal(vec![finished]);
+            } else {
+                small.push(finished);
+            }
         }
-        self.removals += 1;
-        let mut rounds: Vec<_> =
-            self.unremoved.extract_if(.., |finished| may_go(finished)).collect();
-        for Finished { turn, outcome, is_early, .. } in &mut rounds {
-            *is_early = turn.backlogged
-                && !outcome.lease_lost
-                && self.lanes.finish_early(*turn, &outcome.confirmed);
+        if self.is_removing_small {
+            self.unremoved.append(&mut small);
+        } else if !small.is_empty() {
+            self.is_removing_small = true;
+            self.start_removal(small);
         }
+    }
+
+    fn start_removal(&mut self, mut rounds: Vec<Finished>) {
         let (shared, topic, _) = self.handles();
         self.steps.push(Box::pin(async move {
             let environment = &shared.environment;

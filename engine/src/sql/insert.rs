@@ -1,5 +1,7 @@
 //! Inserting many rows, in order, with few statements.
 
+use std::sync::atomic::Ordering;
+
 use super::session::request;
 use super::statement::{Statement, Value, sql};
 use super::{Dialect, SqlStore};
@@ -42,8 +44,14 @@ pub async fn rows<DB: Dialect>(
         }) {
             batch.push(row);
         }
+        // Preparing a long statement costs as much as running it, so one that comes again is kept.
+        let last_rows = &store.shared.inserted_rows;
+        let recurs =
+            batch.len() > 1 && last_rows.swap(batch.len(), Ordering::Relaxed) == batch.len();
         let insert = statement::<DB>(table, batch).piece("table", table).piece("columns", columns);
-        DB::execute(connection, request(&insert, &store.shared.names)?).await?;
+        let mut request = request(&insert, &store.shared.names)?;
+        request.recurs |= recurs;
+        DB::execute(connection, request).await?;
     }
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! Creating the tables, and checking that they are the ones that this code knows.
 
+use futures_util::TryStreamExt;
 use sqlx::Connection;
 
 use super::decode::{Record, number};
@@ -82,8 +83,8 @@ impl<DB: Dialect> SqlStore<DB> {
         connection: &mut DB::Connection,
         query: Statement<'_>,
     ) -> Result<u32> {
-        let rows = DB::fetch(connection, request(&query, &self.shared.names)?).await?;
-        number::<DB, _>(&Vec::from_iter(rows.into_iter().map(Record)))
+        let rows = DB::fetch(connection, request(&query, &self.shared.names)?);
+        number::<DB, _>(&rows.map_ok(Record).try_collect::<Vec<_>>().await?)
     }
 }
 

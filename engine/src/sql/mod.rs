@@ -42,6 +42,7 @@ mod migrate;
 mod open;
 mod operator;
 mod options;
+mod packed;
 mod parts;
 mod pool;
 mod read;

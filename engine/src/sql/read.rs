@@ -7,7 +7,7 @@ use super::dialect::Purpose;
 
 use super::session::Session;
 use super::statement::{LIST_MAX, Statement, Value, sql};
-use super::{Dialect, Result, SqlStore, parts};
+use super::{Dialect, Result, SqlStore, packed, parts};
 use crate::store::{Limit, Row, RowId, Table, Topic};
 
 pub async fn pending<DB: Dialect>(
@@ -21,23 +21,43 @@ pub async fn pending<DB: Dialect>(
     if lanes.is_empty() {
         return Ok(Vec::new());
     }
-    let read = with_columns(DB::pending(&lanes), Table::Outbox).of(topic);
-    let read = read
-        .piece("stays", if leaving.is_empty() { "TRUE" } else { "{is_not_leaving}" })
-        .bind("sequences", Value::list(leaving.iter().map(|row| row.sequence)))
-        .bind("ids", Value::list(leaving.iter().map(|row| row.message)))
-        .bind("rows", limit.rows)
-        .bind("bytes", limit.bytes.max(1));
     let (basis, floors) = store.shared.floors.of_topic(topic);
-    let read = read.bind("incarnation", basis.incarnation).bind("floors", Value::list(floors));
-    let mut rows = decode(store.query(Purpose::Read, read).await?, topic, Table::Outbox)?;
+    let bound = |read| {
+        with_columns(read, Table::Outbox)
+            .of(topic)
+            .piece("stays", if leaving.is_empty() { "TRUE" } else { "{is_not_leaving}" })
+            .bind("sequences", Value::list(leaving.iter().map(|row| row.sequence)))
+            .bind("ids", Value::list(leaving.iter().map(|row| row.message)))
+            .bind("rows", limit.rows)
+            .bind("bytes", limit.bytes.max(1))
+            .bind("incarnation", basis.incarnation)
+            .bind("floors", Value::list(floors))
+    };
+    // A backlog is read lane by lane, and only a backlog needs the shortcuts.
+    let lone_lane = lanes.first().copied().filter(|_| DB::HAS_ARRAYS && lanes.len() == 1);
+    let small_topics = &store.shared.small_topics;
+
+    let mut session = store.session(Purpose::Read).await?;
+    let mut packed = None;
+    if let Some(lane) = lone_lane.filter(|_| small_topics.includes(topic)) {
+        let records = session.fetch(bound(packed::statement(lane, limit))).await?;
+        packed = records.first().and_then(|record| packed::unpack(record, topic, lane));
+    }
+    let mut rows = match packed {
+        Some(rows) => rows,
+        None => {
+            let decode = |record: Record<DB>| record.row(topic, Table::Outbox);
+            session.fetch_as(bound(DB::pending(&lanes)), decode).await?
+        }
+    };
+    session.commit().await?;
     // Here, since the server would have to sort the payloads along with them.
     if !rows.is_sorted_by_key(|row| row.sequence) {
         rows.sort_by_key(|row| row.sequence);
     }
     let rows = whole_within(store, topic, rows, limit).await?;
-    // Only a backlog moves faster than the poll raises the floors, and it is read lane by lane.
-    if let (true, &[lane]) = (DB::HAS_FLOORS, &*lanes) {
+    if let Some(lane) = lone_lane {
+        small_topics.note(topic, &rows, limit);
         let mut sequences: Vec<_> = rows.iter().map(|row| row.sequence).collect();
         let end = sequences.last().copied().unwrap_or(i64::MAX);
         sequences.extend(leaving.iter().map(|row| row.sequence).filter(|&passed| passed < end));
@@ -113,8 +133,8 @@ pub async fn due<DB: Dialect>(
         let fetch = sql("SELECT {columns} FROM {parked} r {by_primary} WHERE {is_among_parked}")
             .bind("lane", lane)
             .bind("sequences", Value::list(some.iter().map(|candidate| candidate.sequence)));
-        let records = session.fetch(with_columns(fetch, Table::Parked)).await?;
-        rows.extend(decode(records, topic, Table::Parked)?);
+        let fetch = with_columns(fetch, Table::Parked);
+        rows.extend(session.fetch_as(fetch, |record| record.row(topic, Table::Parked)).await?);
     }
     session.commit().await?;
 
@@ -155,10 +175,6 @@ async fn followers<DB: Dialect>(
     Ok(followers)
 }
 
-fn decode<DB: Dialect>(records: Vec<Record<DB>>, topic: &Topic, table: Table) -> Result<Vec<Row>> {
-    records.into_iter().map(|record| record.row(topic, table)).collect()
-}
-
 /// The first of `rows` that reach the limit in bytes, with all of their payloads.
 async fn whole_within<DB: Dialect>(
     store: &SqlStore<DB>,
@@ -166,7 +182,7 @@ async fn whole_within<DB: Dialect>(
     mut rows: Vec<Row>,
     limit: Limit,
 ) -> Result<Vec<Row>> {
-    for row in &mut rows {
+    for row in rows.iter_mut().filter(|_| DB::PART_BYTES.is_some()) {
         parts::complete(store, topic, row.sequence, &mut row.message).await?;
     }
     cut(&mut rows, limit, |row| row.message.size());

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use futures_util::StreamExt;
+
 use super::decode::Record;
 use super::dialect::{Purpose, Request};
 use super::link::Link;
@@ -104,15 +106,31 @@ impl<DB: Dialect> Session<DB> {
     }
 
     pub async fn fetch(&mut self, statement: Statement<'_>) -> Result<Vec<Record<DB>>> {
+        self.fetch_as(statement, Ok).await
+    }
+
+    /// Decodes each row as it arrives, while it is still in the processor's cache.
+    pub async fn fetch_as<T>(
+        &mut self,
+        statement: Statement<'_>,
+        decode: impl Fn(Record<DB>) -> Result<T>,
+    ) -> Result<Vec<T>> {
         loop {
             let request = request(&statement, &self.store.shared.names)?;
-            match DB::fetch(&mut self.link.connection, request).await {
-                Ok(rows) => {
-                    self.may_be_closed = false;
-                    return Ok(rows.into_iter().map(Record).collect());
+            let (mut rows, mut decoded) =
+                (DB::fetch(&mut self.link.connection, request), Vec::new());
+            let error = loop {
+                match rows.next().await {
+                    Some(Ok(row)) => decoded.push(decode(Record(row))?),
+                    Some(Err(error)) => break error,
+                    None => {
+                        self.may_be_closed = false;
+                        return Ok(decoded);
+                    }
                 }
-                Err(error) => self.start_again_after(error.into()).await?,
-            }
+            };
+            drop(rows);
+            self.start_again_after(error.into()).await?;
         }
     }
 

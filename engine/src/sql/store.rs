@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -11,6 +11,7 @@ use sqlx::{ConnectOptions as _, Connection};
 use super::dialect::{ConnectOptions, Purpose};
 use super::floors::Floors;
 use super::link::Link;
+use super::packed::SmallTopics;
 use super::pool::Pool;
 use super::statement::{Names, Statement};
 use super::turnstile::Turnstile;
@@ -39,6 +40,9 @@ pub(super) struct Shared<DB: Dialect> {
     pub handlers: Arc<Pool<Link<DB>>>,
     pub turnstile: Turnstile,
     pub floors: Floors,
+    pub small_topics: SmallTopics,
+    /// How many rows the last insert of several had.
+    pub inserted_rows: AtomicUsize,
     idle_seconds_max: AtomicU64,
 }
 
@@ -69,6 +73,8 @@ impl<DB: Dialect> SqlStore<DB> {
             handlers: Pool::new(handlers_max),
             turnstile: Turnstile::default(),
             floors: Floors::default(),
+            small_topics: SmallTopics::default(),
+            inserted_rows: AtomicUsize::new(0),
             idle_seconds_max: AtomicU64::new(5),
         };
         Ok(Self { shared: Arc::new(shared) })

@@ -23,6 +23,7 @@
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+use futures_util::stream::BoxStream;
 use sqlx::error::BoxDynError;
 
 use super::statement::{Statement, Value};
@@ -140,7 +141,7 @@ pub trait Driver: sqlx::Database {
     fn fetch(
         connection: &mut Self::Connection,
         request: Request<Self>,
-    ) -> BoxFuture<'_, sqlx::Result<Vec<Self::Row>>>;
+    ) -> BoxStream<'_, sqlx::Result<Self::Row>>;
     fn int(row: &Self::Row, column: usize) -> sqlx::Result<Option<i64>>;
     fn bytes(row: &Self::Row, column: usize) -> sqlx::Result<Option<&[u8]>>;
 }
@@ -149,6 +150,7 @@ macro_rules! driver {
     ($database:ty) => {
         const _: () = {
             use futures_util::future::BoxFuture;
+            use futures_util::stream::BoxStream;
             use sqlx::{AssertSqlSafe, Executor, Result, Row};
 
             use super::{Driver, Request};
@@ -175,8 +177,8 @@ macro_rules! driver {
                 fn fetch(
                     on: &mut Self::Connection,
                     request: Request<Self>,
-                ) -> BoxFuture<'_, Result<Vec<Self::Row>>> {
-                    on.fetch_all(query(request))
+                ) -> BoxStream<'_, Result<Self::Row>> {
+                    on.fetch(query(request))
                 }
 
                 // Unchecked, so that any width of integer will do, and text can be read as bytes.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use sqlx::error::BoxDynError;
 use sqlx::postgres::{PgArguments, PgConnectOptions, PgDatabaseError, PgSeverity};
-use sqlx::{Arguments, ConnectOptions, Connection, PgConnection, Postgres};
+use sqlx::{Arguments, ConnectOptions, Connection, Executor, PgConnection, Postgres};
 
 use super::{Purpose, Syntax};
 use crate::sql::statement::{Statement, Value, sql};
@@ -36,6 +36,10 @@ const ANY_PLAN: &str = "SET LOCAL enable_seqscan = on; SET LOCAL enable_bitmapsc
 /// A caller that gives up closes its connection, and this makes the server notice. Otherwise slow
 /// polls would pile up. Some other systems refuse the setting.
 const END_WITH_CALLER: (&str, &str) = ("client_connection_check_interval", "500ms");
+
+/// glibc gives freed memory back to the system, and so maps it afresh for every batch, until it has
+/// once freed a block that is larger.
+const KEEP_MEMORY: &str = "SELECT octet_length(repeat(repeat(' ', 1000), 4000))";
 
 /// The poll's search for outbox rows, from each lane's floor up. `g` has a row for each listed topic,
 /// and one before the first. From there `t` hops through the unlisted topics up to the next.
@@ -132,6 +136,12 @@ impl Syntax for Postgres {
                 AND r.sequence >= t.floor AND r.topic < t.gap_end AND r.topic",
         ),
         ("from_floor", "SELECT r.sequence FROM {outbox} r WHERE {of_lane} AND r.sequence >= w.floor"),
+        (
+            "oldest_of_lane",
+            "FROM {outbox} r WHERE {of_topic} AND r.lane = {lane}
+                AND r.sequence >= (:floors)[{lane} + 1] * (SELECT ({incarnation} = :incarnation)::int)
+                AND {stays} ORDER BY r.sequence LIMIT :rows",
+        ),
         ("extent", "w.oldest, w.newest"),
         (
             "remove_if_leased",
@@ -189,6 +199,7 @@ impl Syntax for Postgres {
         let applied: i64 =
             sqlx::query_scalar(count).bind(&names).fetch_one(&mut connection).await?;
         if applied == names.len() as i64 {
+            connection.execute(KEEP_MEMORY).await?;
             return Ok(Some(connection));
         }
         connection.close().await.map(|()| None)
@@ -251,15 +262,12 @@ impl Syntax for Postgres {
 
     /// One pass: a large payload's size is known without reading it.
     fn pending<'a>(lanes: &[u8]) -> Statement<'a> {
-        let oldest = "SELECT * FROM {outbox} r WHERE {of_topic} AND r.lane = {lane}
-            AND r.sequence >= (:floors)[{lane} + 1] * (SELECT ({incarnation} = :incarnation)::int)
-            AND {stays} ORDER BY r.sequence LIMIT :rows";
         let statement = sql("SELECT {columns} FROM (
                 SELECT r.*, sum({size}) OVER (ORDER BY r.sequence ROWS UNBOUNDED PRECEDING)
                     - {size} AS bytes_ahead
                 FROM {source}
             ) r WHERE r.bytes_ahead < :bytes")
-        .piece("oldest", oldest);
+        .piece("oldest", "SELECT * {oldest_of_lane}");
         match *lanes {
             // Already in order, so nothing is sorted.
             [lane] => {
