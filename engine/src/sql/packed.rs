@@ -1,4 +1,4 @@
-//! Reading a lane of small messages from PostgreSQL as one row, with a column for each part.
+//! Reading a lane of small messages as one row, with a column for each part.
 //!
 //! A row for each message costs both sides more than the message does, and so does counting the
 //! bytes. Here no message may be much over its share of them, and so nothing need be counted.
@@ -19,21 +19,15 @@ use crate::{Envelope, Timestamp};
 const LENGTH_BITS: u32 = 14;
 const NULL: usize = (1 << LENGTH_BITS) - 1;
 
-const PACKED: &str = "SELECT bool_and(r.is_small)::int,
-        string_agg(int8send(r.sequence), ''), string_agg(int8send(r.enqueued_at), ''),
-        string_agg(uuid_send(r.id), ''),
-        string_agg(int8send(coalesce({held}, 0)::bigint << 56
-            | (coalesce(octet_length(r.message_key), 16383)::bigint << 42)
-            | (coalesce(octet_length(r.kind), 16383)::bigint << 28)
-            | (coalesce(octet_length(r.headers), 16383)::bigint << 14)
-            | octet_length(r.payload)), ''),
-        string_agg(r.message_key, '') FILTER (WHERE r.is_small),
-        string_agg(r.kind, '') FILTER (WHERE r.is_small),
-        string_agg(r.headers, '') FILTER (WHERE r.is_small),
-        string_agg(r.payload, '') FILTER (WHERE r.is_small)
-    FROM (SELECT r.*, r.defect IS NULL AND octet_length(r.payload)::bigint
-            + coalesce(octet_length(r.message_key), 0) + coalesce(octet_length(r.kind), 0)
-            + coalesce(octet_length(r.headers), 0) <= :size_max AS is_small {oldest_of_lane}) r";
+/// The number with the lengths, and above them whether the key is held.
+const LENGTHS: &str = "(CAST(coalesce({held}, 0) AS bigint) << 56)
+    | (CAST(coalesce(octet_length(r.message_key), 16383) AS bigint) << 42)
+    | (CAST(coalesce(octet_length(r.kind), 16383) AS bigint) << 28)
+    | (CAST(coalesce(octet_length(r.headers), 16383) AS bigint) << 14) | octet_length(r.payload)";
+
+const IS_SMALL: &str = "(r.defect IS NULL AND CAST(octet_length(r.payload) AS bigint)
+    + coalesce(octet_length(r.message_key), 0) + coalesce(octet_length(r.kind), 0)
+    + coalesce(octet_length(r.headers), 0) <= :size_max)";
 
 /// The topics whose last read of one lane found only small messages.
 #[derive(Default)]
@@ -65,8 +59,15 @@ fn size_max(limit: Limit) -> usize {
     (limit.bytes / limit.rows.max(1)).saturating_mul(2).min(NULL - 1)
 }
 
-pub fn statement<'a>(lane: u8, limit: Limit) -> Statement<'a> {
-    sql(PACKED).piece("lane", ":lane").bind("lane", lane).bind("size_max", size_max(limit))
+/// The dialect's query gives 0 unless all are small, and then one column each for the sequences,
+/// times, ids, lengths, keys, kinds, headers and payloads. Numbers take eight bytes, highest first.
+pub fn statement<'a>(template: &'static str, lane: u8, limit: Limit) -> Statement<'a> {
+    sql(template)
+        .piece("lengths", LENGTHS)
+        .piece("is_small", IS_SMALL)
+        .piece("lane", ":lane")
+        .bind("lane", lane)
+        .bind("size_max", size_max(limit))
 }
 
 /// `None` if a message is large or unsound, which the usual read then deals with.
@@ -118,5 +119,5 @@ pub fn unpack<DB: Dialect>(record: &Record<DB>, topic: &Topic, lane: u8) -> Opti
         });
     }
     // The lengths are the server's, and would not add up if it had changed the text's encoding.
-    texts.iter().all(|rest| rest.is_empty()).then_some(rows)
+    (texts.iter().all(|rest| rest.is_empty()) && payloads.is_empty()).then_some(rows)
 }

@@ -34,13 +34,15 @@ pub async fn pending<DB: Dialect>(
             .bind("floors", Value::list(floors))
     };
     // A backlog is read lane by lane, and only a backlog needs the shortcuts.
-    let lone_lane = lanes.first().copied().filter(|_| DB::HAS_ARRAYS && lanes.len() == 1);
+    let lone_lane = lanes.first().copied().filter(|_| lanes.len() == 1);
     let small_topics = &store.shared.small_topics;
 
     let mut session = store.session(Purpose::Read).await?;
     let mut packed = None;
-    if let Some(lane) = lone_lane.filter(|_| small_topics.includes(topic)) {
-        let records = session.fetch(bound(packed::statement(lane, limit))).await?;
+    if let (Some(template), Some(lane)) = (DB::PACKED, lone_lane)
+        && small_topics.includes(topic)
+    {
+        let records = session.fetch(bound(packed::statement(template, lane, limit))).await?;
         packed = records.first().and_then(|record| packed::unpack(record, topic, lane));
     }
     let mut rows = match packed {

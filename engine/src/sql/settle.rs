@@ -251,12 +251,25 @@ fn naming<'a, DB: Dialect>(
     let parks = matches!(template, MOVE | UPDATE);
     if !DB::HAS_ARRAYS {
         let tuple = |named: &Named| {
-            let Named { lane, row, delay, reason, .. } = *named;
-            let (id, attempts, crashes) = (row.message, named.attempts(), named.crashes());
-            json!([lane, row.sequence, id, attempts, crashes, delay, reason])
+            let Named { lane, row: RowId { sequence, message, .. }, delay, reason, .. } = *named;
+            match parks {
+                true => json!([
+                    lane,
+                    sequence,
+                    message,
+                    named.attempts(),
+                    named.crashes(),
+                    delay,
+                    reason
+                ])
+                .to_string(),
+                false => format!("[{lane},{sequence},\"{message}\"]"),
+            }
         };
-        let tuples = serde_json::Value::from_iter(rows.iter().map(tuple));
-        return statement.bind("named", Value::Json(tuples.to_string()));
+        let tuples: Vec<_> = rows.iter().map(tuple).collect();
+        let statement =
+            statement.piece("new_columns", if parks { "{parking_columns}" } else { "" });
+        return statement.bind("named", Value::Json(format!("[{}]", tuples.join(","))));
     }
     // One lane's outbox rows come from one read, so they lie close together in the index.
     let mut lanes = rows.len();

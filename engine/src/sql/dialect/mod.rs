@@ -74,6 +74,8 @@ pub trait Syntax: sqlx::Database + Sync {
     const HAS_ARRAYS: bool = false;
     /// It has the pieces with which polls and reads start at their [`floors`](super::floors).
     const HAS_FLOORS: bool = false;
+    /// The query for a [`packed`](super::packed) read, if that is quicker here.
+    const PACKED: Option<&str> = None;
     const HAS_ONE_WRITER: bool = false;
     /// A received payload is stored in parts of this size, if a request cannot hold just any.
     const PART_BYTES: Option<usize> = None;

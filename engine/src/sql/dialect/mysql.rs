@@ -34,12 +34,14 @@ impl Syntax for MySql {
             "JSON_TABLE(:named, '$[*]' COLUMNS (
                 at_lane INT PATH '$[0]',
                 at_sequence BIGINT PATH '$[1]',
-                with_id CHAR(36) CHARACTER SET ascii PATH '$[2]',
-                new_attempts BIGINT PATH '$[3]',
-                new_crashes BIGINT PATH '$[4]',
-                new_delay BIGINT PATH '$[5]',
-                new_reason TEXT CHARACTER SET utf8mb4 PATH '$[6]'
+                with_id CHAR(36) CHARACTER SET ascii PATH '$[2]'
+                {new_columns}
             )) j STRAIGHT_JOIN {table} r {by_primary}",
+        ),
+        (
+            "parking_columns",
+            ", new_attempts BIGINT PATH '$[3]', new_crashes BIGINT PATH '$[4]',
+            new_delay BIGINT PATH '$[5]', new_reason TEXT CHARACTER SET utf8mb4 PATH '$[6]'",
         ),
         (
             "is_named",

@@ -170,6 +170,16 @@ impl Syntax for Postgres {
     const MIGRATIONS: &[&str] = &[include_str!("../migrations/postgres/1.sql")];
     const HAS_ARRAYS: bool = true;
     const HAS_FLOORS: bool = true;
+    const PACKED: Option<&str> = Some(
+        "SELECT bool_and(r.is_small)::int,
+            string_agg(int8send(r.sequence), ''), string_agg(int8send(r.enqueued_at), ''),
+            string_agg(uuid_send(r.id), ''), string_agg(int8send({lengths}), ''),
+            string_agg(r.message_key, '') FILTER (WHERE r.is_small),
+            string_agg(r.kind, '') FILTER (WHERE r.is_small),
+            string_agg(r.headers, '') FILTER (WHERE r.is_small),
+            string_agg(r.payload, '') FILTER (WHERE r.is_small)
+        FROM (SELECT r.*, {is_small} AS is_small {oldest_of_lane}) r",
+    );
 
     fn adapt(connect: PgConnectOptions, _: &Options) -> Result<PgConnectOptions, ConfigError> {
         // PgBouncer refuses this parameter, and since version 12 its default loses nothing.

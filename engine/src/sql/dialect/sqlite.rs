@@ -56,6 +56,24 @@ impl Syntax for Sqlite {
     ];
     const MIGRATIONS: &[&str] = &[include_str!("../migrations/sqlite/1.sql")];
     const HAS_ONE_WRITER: bool = true;
+    const PACKED: Option<&str> = Some(
+        "SELECT min(r.payload IS NOT NULL),
+            unhex(group_concat(printf('%016x', r.sequence), '')),
+            unhex(group_concat(printf('%016x', r.enqueued_at), '')),
+            unhex(group_concat(r.id, ''), '-'), unhex(group_concat(printf('%016x', r.lengths), '')),
+            group_concat(r.message_key, '') FILTER (WHERE r.payload IS NOT NULL),
+            group_concat(r.kind, '') FILTER (WHERE r.payload IS NOT NULL),
+            group_concat(r.headers, '') FILTER (WHERE r.payload IS NOT NULL),
+            CAST(group_concat(r.payload, '') AS BLOB)
+        FROM (
+            SELECT r.sequence, r.enqueued_at, r.id, {lengths} AS lengths, r.message_key, r.kind,
+                r.headers, CASE WHEN {is_small} THEN r.payload END AS payload
+            FROM {outbox} r {by_lane} WHERE {of_topic} AND r.lane = :lane AND {stays}
+            ORDER BY r.sequence LIMIT :rows
+        ) r",
+    );
+    // Each lane's delete rewrites the same pages, which a later checkpoint then copies only once.
+    const ON_CONNECT: Option<&str> = Some("PRAGMA wal_autocheckpoint = 16000");
     const TEXT_PARAMETER: &str = "CAST(? AS TEXT)";
 
     fn adapt(
