@@ -93,6 +93,7 @@ impl Arguments {
             ensure!(path.is_file(), "--stormbox: there is no file {}", path.display());
         }
         let stormbox = self.stormbox.as_ref().map(std::path::absolute).transpose()?;
-        Ok(Settings { given, stormbox, logs: self.out.join("logs") })
+        let warm_up = self.size().pick(Duration::from_secs(20), Duration::from_millis(100));
+        Ok(Settings { given, stormbox, logs: self.out.join("logs"), warm_up })
     }
 }

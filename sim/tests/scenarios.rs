@@ -12,7 +12,7 @@ use stormbox_sim::{Broken, Case, Failure, Report, RuntimeKind, Sweep, run};
 const SEEDS: u64 = 12;
 
 /// A scenario that is written for a mistake must catch it.
-const MISTAKES: [(&str, Design); 16] = [
+const MISTAKES: [(&str, Design); 17] = [
     ("backoff-keeps-order", Design::PassesParkedHead),
     ("blocked-rows-ahead", Design::BlockedRowsFillBatch),
     ("cleanup-spares-undelivered", Design::NeverPurges),
@@ -24,6 +24,7 @@ const MISTAKES: [(&str, Design); 16] = [
     ("killed-with-buffered-batch", Design::AckBeforeConfirm),
     ("large-backlog", Design::ReadsEverything),
     ("late-commit", Design::IdCursor),
+    ("late-commit-in-backlog", Design::SkipsToLastSent),
     ("long-outage", Design::OutageSpendsAttempts),
     ("paused-owner", Design::NoFence),
     ("redelivery", Design::NoDeduplication),

@@ -8,7 +8,9 @@ use futures_util::FutureExt;
 use futures_util::future::{Either, select};
 use libtest_mimic::Trial;
 use stormbox::sql::sqlx::{self, Connection, PgConnection, Postgres};
-use stormbox::store::{Confirmed, Fence, Lease, Limit, RelayId, Row, Store, Transactional};
+use stormbox::store::{
+    Confirmed, Fence, Lease, Limit, RelayId, Row, Store, StoreErrorKind, Transactional,
+};
 use stormbox::{Failure, FailureKind};
 
 use crate::site::{Database, ROOMY, Site, orders, payloads, until};
@@ -24,6 +26,8 @@ pub fn trials() -> Vec<Trial> {
         old_snapshot_does_not_slow_a_poll_or_a_read,
         row_that_commits_late_is_found_below_the_deleted_ones,
         sequences_that_start_again_are_found,
+        sequence_that_is_set_back_is_noticed,
+        tables_without_their_function_are_refused,
         row_put_back_with_its_old_sequence_is_found_after_a_vacuum,
         handlers_connection_keeps_no_setting,
         statement_that_can_never_succeed_spends_an_attempt,
@@ -192,6 +196,18 @@ async fn sequences_that_start_again_are_found(site: &Site<DB>) {
         site.store.survey(RelayId(site.clock.new_id()), &[None]).await.expect("poll").len(),
         1
     );
+}
+
+async fn sequence_that_is_set_back_is_noticed(site: &Site<DB>) {
+    let mut graveyard = Graveyard::new(site).await;
+    graveyard.becomes_cheap().await;
+    site.run("ALTER TABLE stormbox_outbox ALTER sequence RESTART").await;
+    graveyard.cost_of_one("one").await;
+}
+
+async fn tables_without_their_function_are_refused(site: &Site<DB>) {
+    site.run("DROP FUNCTION stormbox_outbox_complete").await;
+    assert_eq!(site.store.verify().await.expect_err("verify").kind(), StoreErrorKind::Schema);
 }
 
 async fn row_put_back_with_its_old_sequence_is_found_after_a_vacuum(site: &Site<DB>) {

@@ -31,8 +31,6 @@ pub(super) struct Steps {
     pub claim: Vec<Lease>,
     pub release: Vec<Lease>,
     pub read: Vec<Turn>,
-    /// A backlog waits for room; see [`Lanes::next_backlog`].
-    pub has_backlog: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -117,12 +115,6 @@ impl Lanes {
         }
     }
 
-    /// Whether the delete of a round must wait. A lane's deletes keep their order, so that what a
-    /// crash repeats is the end of what was sent.
-    pub fn is_deleting(&self, turn: Turn) -> bool {
-        self.leaving(turn).is_some()
-    }
-
     /// The rows that a read for `turn` must pass over.
     pub fn leaving(&self, turn: Turn) -> Option<Arc<[RowId]>> {
         self.0.get(usize::from(turn.tenure.lease.lane))?.leaving.clone()
@@ -178,13 +170,18 @@ impl Lanes {
     /// After [`next_steps`](Self::next_steps), gives a turn to the backlog that is furthest behind.
     /// So the lanes pass through the table together, and find the pages that they share in the cache.
     pub fn next_backlog(&mut self, wanted: impl Fn(u8) -> bool) -> Option<Turn> {
-        let is_wanted = |tenure: Tenure| wanted(tenure.lease.lane);
-        let lanes = self
-            .0
-            .iter_mut()
-            .filter(|lane| lane.tenure.is_some_and(is_wanted) && lane.has_backlog());
-        let lane = lanes.min_by_key(|lane| lane.position)?;
+        let lane = self.backlogs(wanted).min_by_key(|lane| lane.position)?;
         Some(lane.start_read(lane.tenure?, Table::Outbox))
+    }
+
+    pub fn has_backlog(&mut self, wanted: impl Fn(u8) -> bool) -> bool {
+        self.backlogs(wanted).next().is_some()
+    }
+
+    fn backlogs(&mut self, wanted: impl Fn(u8) -> bool) -> impl Iterator<Item = &mut Lane> {
+        let is_wanted =
+            move |lane: &Lane| lane.tenure.is_some_and(|tenure| wanted(tenure.lease.lane));
+        self.0.iter_mut().filter(move |lane| is_wanted(lane) && lane.has_backlog())
     }
 
     pub fn reached(&mut self, turn: Turn, sequence: i64) {
@@ -213,7 +210,6 @@ impl Lane {
     }
 
     fn start_reads(&mut self, tenure: Tenure, steps: &mut Steps) {
-        steps.has_backlog |= self.has_backlog();
         // Only a read of its own can pass over the rows that are leaving.
         if self.tracks[Table::Outbox as usize] == Track::Ready && self.leaving.is_none() {
             steps.read.push(self.start_read(tenure, Table::Outbox));

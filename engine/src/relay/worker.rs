@@ -257,7 +257,7 @@ impl Worker {
                 }
             }
         }
-        if steps.has_backlog {
+        if self.lanes.has_backlog(wanted) {
             self.room = Room::Asked;
             let allowance = self.allowances[Table::Outbox as usize].clone();
             self.steps.push(allowance.reserve_batch().map(Event::Room).boxed());
@@ -369,7 +369,8 @@ impl Worker {
         let mut small = Vec::new();
         for mut finished in std::mem::take(&mut self.unremoved) {
             let Finished { turn, outcome, is_early, .. } = &mut finished;
-            if self.lanes.is_deleting(*turn) {
+            // A lane's deletes keep their order, so that a crash repeats the end of what was sent.
+            if self.lanes.leaving(*turn).is_some() {
                 self.unremoved.push(finished);
             } else if turn.backlogged {
                 *is_early =

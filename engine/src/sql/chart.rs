@@ -50,7 +50,8 @@ pub async fn survey<DB: Dialect>(
 fn observation<DB: Dialect>(record: &Record<DB>) -> Result<Observation> {
     let writers = record.text(2)?.unwrap_or_default();
     let writers = writers.split_whitespace().map(str::to_owned).collect();
-    Ok(Observation { incarnation: record.int(0)?, dead_rows: record.int(1)?, writers })
+    let last_drawn = record.maybe_int(3)?;
+    Ok(Observation { incarnation: record.int(0)?, dead_rows: record.int(1)?, writers, last_drawn })
 }
 
 /// Binds a row for each listed topic, and one before each consumer's first.

@@ -7,9 +7,9 @@
 //! 2. Whoever drew one holds a lock on the table until it ends. Those holders are noted.
 //! 3. Once they have all ended, 42 is settled. A later snapshot shows all that is left below it.
 //!
-//! Everything is forgotten when the server or the table is another one, since that may draw the
-//! same sequences again. It is also forgotten whenever there are few deleted rows to pass over,
-//! which finds any row that was put back by hand with its old sequence.
+//! Everything is forgotten when the server has restarted or the table is another one, since the
+//! same sequences may then be drawn again. It is also forgotten whenever there are few deleted rows
+//! to pass over, which finds any row that was put back by hand with its old sequence.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -33,6 +33,8 @@ pub struct Observation {
     pub dead_rows: i64,
     /// The open transactions that have written to it.
     pub writers: BTreeSet<String>,
+    /// The sequence's own last value, if the role may read it.
+    pub last_drawn: Option<i64>,
 }
 
 /// A prepared transaction has lost the name that it had, so it may be any earlier writer.
@@ -112,7 +114,8 @@ impl Floors {
 
     pub fn observed(&self, before: Basis, now: Observation) {
         let Some(mut state) = self.state_on(before) else { return };
-        if now.dead_rows < DEAD_ROWS_MIN || now.incarnation != before.incarnation {
+        let has_gone_back = now.last_drawn.is_some_and(|last| last < before.drawn - 1);
+        if now.dead_rows < DEAD_ROWS_MIN || now.incarnation != before.incarnation || has_gone_back {
             let (generation, incarnation) = (before.generation + 1, now.incarnation);
             let basis = Basis { generation, incarnation, ..Basis::default() };
             return *state = State { basis, ..State::default() };
@@ -218,5 +221,79 @@ fn digest(sequences: &[i64]) -> u64 {
 impl Consumer {
     fn floors(&self, topic: &str) -> LaneFloors {
         self.listed.get(topic).copied().unwrap_or([self.floor; LANES as usize])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn orders() -> Topic {
+        Topic::outgoing("orders")
+    }
+
+    fn observation(writers: &[&str]) -> Observation {
+        let writers = writers.iter().map(|&writer| writer.to_owned()).collect();
+        Observation { incarnation: 0, dead_rows: DEAD_ROWS_MIN, writers, last_drawn: None }
+    }
+
+    /// One poll, which finds these rows in lane 0. Returns the floors of that lane and the next.
+    fn poll(floors: &Floors, now: Observation, first: i64, last: i64) -> [i64; 2] {
+        floors.observed(floors.basis(), now);
+        let (name, seen) = (orders().name, Seen { lane: 0, first, last });
+        floors.surveyed(floors.basis(), &None, [(&name, &seen)].into_iter());
+        let (_, lanes) = floors.of_topic(&orders());
+        [lanes[0], lanes[1]]
+    }
+
+    /// Everything up to 9,000 is settled, and lane 0 starts at 5,000.
+    fn settled() -> Floors {
+        let floors = Floors::default();
+        assert_eq!(poll(&floors, observation(&[]), 5000, 9000), [0, 0]);
+        assert_eq!(poll(&floors, observation(&[]), 5000, 9000), [5000, 9001]);
+        floors
+    }
+
+    #[test]
+    fn floors_wait_for_the_writers_that_were_open_and_for_no_later_one() {
+        let floors = settled();
+        for (writers, expected) in [
+            (&["a"][..], 9001),
+            (&["a", "b"], 9001),
+            (&["b", "c"], 9001),
+            (&[PREPARED], 9001),
+            (&["c"], 20_001),
+        ] {
+            let found = poll(&floors, observation(writers), 20_000, 20_000);
+            assert_eq!(found, [expected.min(20_000), expected], "{writers:?}");
+        }
+    }
+
+    #[test]
+    fn floors_are_forgotten_when_sequences_may_come_again_or_little_is_dead() {
+        for now in [
+            Observation { incarnation: 1, ..observation(&[]) },
+            Observation { last_drawn: Some(8999), ..observation(&[]) },
+            Observation { dead_rows: DEAD_ROWS_MIN - 1, ..observation(&[]) },
+        ] {
+            let (floors, stale) = (settled(), settled().basis());
+            assert_eq!(poll(&floors, now, 1, 1), [0, 0]);
+            floors.surveyed(stale, &None, [].into_iter());
+            assert_eq!(floors.of_topic(&orders()).1, LaneFloors::default());
+        }
+    }
+
+    #[test]
+    fn a_floor_passes_a_batch_only_once_all_of_it_has_gone() {
+        for (removed, expected) in [(&[6000, 8000][..], 6000), (&[6000, 7000, 8000], 8001)] {
+            let floors = settled();
+            floors.read(floors.basis(), &orders(), 0, &[6000, 7000, 8000]);
+            floors.removed(&orders(), 0, removed);
+            assert_eq!(floors.of_topic(&orders()).1[0], expected);
+        }
+        let floors = settled();
+        floors.read(floors.basis(), &orders(), 0, &[9500, 9600]);
+        floors.removed(&orders(), 0, &[9500, 9600]);
+        assert_eq!(floors.of_topic(&orders()).1[0], 9001, "no further than what is settled");
     }
 }

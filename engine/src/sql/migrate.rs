@@ -19,9 +19,10 @@ const CREATE_VERSIONS: &str =
     "CREATE TABLE IF NOT EXISTS {migrations} (version INTEGER NOT NULL PRIMARY KEY);\n\n";
 const VERSION: &str = "SELECT coalesce(max(version), 0) FROM {migrations}";
 
-/// One column that is each table's own, so that a stranger by the same name does not pass.
+/// One column that is each table's own, so that a stranger by the same name does not pass, and any
+/// function that the store calls.
 const PROBE: &str = "SELECT o.lane, p.line, l.epoch, r.topics, i.stamped_at, h.purged_up_to
-    FROM {outbox} o, {parked} p, {lanes} l, {relays} r, {inbox} i, {horizons} h WHERE 1 = 0";
+    {routines} FROM {outbox} o, {parked} p, {lanes} l, {relays} r, {inbox} i, {horizons} h WHERE 1 = 0";
 
 /// What a migration did. The versions are equal if it had nothing to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

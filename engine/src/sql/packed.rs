@@ -19,6 +19,10 @@ use crate::{Envelope, Timestamp};
 const LENGTH_BITS: u32 = 14;
 const NULL: usize = (1 << LENGTH_BITS) - 1;
 
+/// Far below the largest value that a server can put together.
+const BYTES_MAX: usize = 64 * 1024 * 1024;
+const TOPICS_MAX: usize = 4096;
+
 /// The number with the lengths, and above them whether the key is held.
 const LENGTHS: &str = "(CAST(coalesce({held}, 0) AS bigint) << 56)
     | (CAST(coalesce(octet_length(r.message_key), 16383) AS bigint) << 42)
@@ -29,7 +33,7 @@ const IS_SMALL: &str = "(r.defect IS NULL AND CAST(octet_length(r.payload) AS bi
     + coalesce(octet_length(r.message_key), 0) + coalesce(octet_length(r.kind), 0)
     + coalesce(octet_length(r.headers), 0) <= :size_max)";
 
-/// The topics whose last read of one lane found only small messages.
+/// The topics whose last read of one lane found only small messages, within the limit in bytes.
 #[derive(Default)]
 pub struct SmallTopics(Mutex<BTreeSet<Topic>>);
 
@@ -42,10 +46,15 @@ impl SmallTopics {
         // With room to spare, since stored headers are longer than their contents.
         let is_small =
             |row: &Row| row.defect.is_none() && row.message.size() * 5 <= size_max(limit) * 4;
-        if !rows.iter().all(is_small) {
+        let bytes: usize = rows.iter().map(|row| row.message.size()).sum();
+        if bytes >= limit.bytes || !rows.iter().all(is_small) {
             self.topics().remove(topic);
         } else if !rows.is_empty() {
-            self.topics().insert(topic.clone());
+            let mut topics = self.topics();
+            if topics.len() >= TOPICS_MAX {
+                topics.clear();
+            }
+            topics.insert(topic.clone());
         }
     }
 
@@ -56,7 +65,7 @@ impl SmallTopics {
 
 /// Such a read holds twice its limit in bytes at most.
 fn size_max(limit: Limit) -> usize {
-    (limit.bytes / limit.rows.max(1)).saturating_mul(2).min(NULL - 1)
+    (limit.bytes.saturating_mul(2).min(BYTES_MAX) / limit.rows.max(1)).min(NULL - 1)
 }
 
 /// The dialect's query gives 0 unless all are small, and then one column each for the sequences,

@@ -47,6 +47,7 @@ const COMMON: &[(&str, &str)] = &[
     ("or_keep", "ON CONFLICT DO NOTHING"),
     ("or_update_relay", "ON CONFLICT (id) DO UPDATE SET"),
     ("delete_r", "DELETE"),
+    ("routines", ""),
     ("extent", "NULL AS oldest, NULL AS newest"),
     ("by_primary", ""),
     ("by_lane", ""),

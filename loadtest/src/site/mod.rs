@@ -8,12 +8,14 @@ mod binary;
 mod database;
 mod servers;
 mod topics;
+mod warm_up;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures_util::FutureExt;
@@ -37,6 +39,8 @@ pub struct Settings {
     pub stormbox: Option<PathBuf>,
     /// The folder for the subjects' logs.
     pub logs: PathBuf,
+    /// How long a Kafka that we start is kept busy before its first run.
+    pub warm_up: Duration,
 }
 
 /// Use it and drop it inside a tokio runtime. Dropping it ends the servers that it started.
@@ -47,6 +51,7 @@ pub struct Site {
     removals: RefCell<Vec<(Lifetime, LocalBoxFuture<'static, Result<()>>)>>,
     run_label: RefCell<String>,
     is_last_run: Cell<bool>,
+    warm_up_left: Cell<Duration>,
     pub(crate) versions: RefCell<BTreeMap<String, String>>,
 }
 
@@ -60,6 +65,7 @@ pub enum Lifetime {
 impl Site {
     pub fn new(settings: Settings) -> Self {
         Self {
+            warm_up_left: Cell::new(settings.warm_up),
             settings,
             stormbox: OnceCell::new(),
             hosts: Mutex::default(),

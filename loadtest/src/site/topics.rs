@@ -6,6 +6,7 @@ use stormbox_conformance::broker::plain;
 use stormbox_conformance::broker::plain::kafka::PlainKafka;
 use stormbox_servers::Kind;
 
+use super::warm_up::warm_up;
 use super::{Lifetime, Site, scratch_name};
 
 const CREATED_AT_ONCE: usize = 16;
@@ -57,6 +58,12 @@ impl Site {
         let partitions = if names.len() == 1 { 8 } else { 1 };
         let (url, process) = (host.url.clone(), host.process);
         let topics = Topics { broker, url, names: names.into(), partitions, process };
+        if broker == Broker::Kafka && process.is_some() && !self.warm_up_left.get().is_zero() {
+            let own = Topics { names: Topics::names(1), partitions: 8, ..topics.clone() };
+            own.create().await?;
+            warm_up(&own, self.warm_up_left.take()).await?;
+            own.delete().await?;
+        }
         self.defer(until, topics.clone().delete());
         topics.create().await.with_context(|| format!("creating topics on {broker}"))?;
         Ok(topics)

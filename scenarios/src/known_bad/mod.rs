@@ -40,6 +40,8 @@ pub enum Design {
     HandlerEnqueuesApart,
     /// Reads only past the highest sequence that it has sent.
     IdCursor,
+    /// While a batch is being deleted, reads only past its end.
+    SkipsToLastSent,
     /// Deletes all up to the highest sequence that it has sent.
     RangeDelete,
     /// Deletes rows as it reads them.

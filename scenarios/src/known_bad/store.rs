@@ -136,6 +136,11 @@ impl<C: Send + 'static> Store for FlawedStore<C> {
         limit: Limit,
     ) -> Result<Vec<Row>> {
         let limit = if self.design == ReadsEverything { EVERYTHING } else { limit };
+        if let (SkipsToLastSent, Some(last)) = (self.design, leaving.last()) {
+            let below = self.inner.read_pending(topic, lanes, &[], EVERYTHING).await?;
+            let below = below.iter().map(Row::id).filter(|row| row.sequence <= last.sequence);
+            return self.inner.read_pending(topic, lanes, &Vec::from_iter(below), limit).await;
+        }
         let mut rows = self.inner.read_pending(topic, lanes, leaving, limit).await?;
         match self.design {
             IdCursor => rows.retain(|row| row.sequence > self.lane(topic, row.lane).highest_sent),

@@ -1,6 +1,6 @@
 //! Polls, heartbeats, batches and backoff.
 
-use stormbox_scenarios::history::{Parking, What};
+use stormbox_scenarios::history::{Id, Parking, What};
 
 use crate::{ONE_RELAY, Run, after, assert_all_in, gaps};
 
@@ -272,4 +272,49 @@ fn outages_that_each_probe_misses_back_off_too() {
         format!("duration = '6s'\ntransfers = [{{}}]\nsettings.poll_max = '20ms'\n{ONE_RELAY}");
     let run = Run::new(&scenario, "{ kind = 'fail-call', before = 'publish', times = 6 }", &[]);
     assert_all_in(&gaps(&when!(run, What::Failed { .. }))[4..], 400..=1000);
+}
+
+#[test]
+fn a_lone_backlog_is_sent_one_batch_ahead_of_its_deletes() {
+    let scenario = format!(
+        "duration = '5s'\ntransfers = [{{ parts = 50 }}]\nsettings.batch_rows = 10\n{ONE_RELAY}"
+    );
+    let run = Run::new(&scenario, "{ kind = 'stall', before = 'delete', for = '2s' }", &[]);
+    let early = |times: Vec<u64>| times.iter().filter(|&&time| time < 2000).count();
+    assert_eq!(early(when!(run, What::Arrived { .. })), 20);
+    assert_eq!(early(when!(run, What::Deleted { .. })), 0, "the deletes keep their order");
+}
+
+#[test]
+fn backlogs_pass_through_the_table_together() {
+    let accounts = (0..8).map(|account| {
+        format!("{{ from = {account}, to = 9, parts = 40, at = '{}ms' }},", account * 100)
+    });
+    let scenario = format!(
+        "duration = '9s'\ntransfers = [{}]\nsettings.batch_rows = 8\n{ONE_RELAY}",
+        accounts.collect::<String>()
+    );
+    let run = Run::new(&scenario, "{ kind = 'crash', target = 'relay', for = '2s' }", &[]);
+    let ids = |is_wanted: fn(&What) -> Option<Id>| {
+        Vec::from_iter(run.0.iter().filter_map(|event| is_wanted(&event.what)))
+    };
+    let enqueued = ids(|what| if let What::Enqueue { id, .. } = what { Some(*id) } else { None });
+    let arrived = ids(|what| if let What::Arrived { id, .. } = what { Some(*id) } else { None });
+    let end_of = |account: usize| arrived.iter().position(|id| *id == enqueued[40 * account + 39]);
+    // Taking turns, all would end in the last fifth.
+    assert_all_in(&[end_of(0).unwrap()], 0..=200);
+    assert_all_in(&[end_of(7).unwrap()], 250..=320);
+}
+
+#[test]
+fn a_busy_topic_is_read_between_polls_until_it_goes_quiet() {
+    let scenario = format!(
+        "duration = '8s'\ndraw = {{ transfers = 200, within = '4s' }}\nsettings.poll_min = '10ms'\n{ONE_RELAY}"
+    );
+    let run = Run::new(&scenario, "", &["poll", "read"]);
+    let count =
+        |call, from, to| run.calls(call).iter().filter(|time| (from..to).contains(*time)).count();
+    assert_all_in(&[count("before poll", 2000, 4000)], 5..=20);
+    assert_all_in(&[count("before read", 2000, 4000)], 100..=220);
+    assert_eq!(count("before read", 5000, 8000), 0);
 }

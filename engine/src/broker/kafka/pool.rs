@@ -15,6 +15,9 @@ use crate::broker::adapter::lock;
 use crate::{Clock, Failure};
 
 const SUSPECT_FOR: Duration = Duration::from_secs(600);
+/// librdkafka searches a list of its topics for each record, so many topics get several producers.
+const TOPICS_PER_PRODUCER: usize = 32;
+const SHARED_MAX: usize = 16;
 const BATCH_BYTES_MIN: usize = 1024;
 
 /// How records are sent.
@@ -34,7 +37,9 @@ pub(super) struct Pool {
 
 #[derive(Default)]
 struct Producers {
-    shared: Option<Arc<Producer>>,
+    shared: [Option<Arc<Producer>>; SHARED_MAX],
+    /// Which of those each topic uses.
+    places: BTreeMap<String, usize>,
     careful: Option<Arc<Producer>>,
     suspects: BTreeMap<String, Suspect>,
 }
@@ -59,9 +64,13 @@ impl Pool {
             (Mode::Pipelined, Some(Suspect { producer, batch_bytes, .. })) => {
                 usable(producer, || settings.pipelining_producer(*batch_bytes))
             }
-            (Mode::Pipelined, None) => usable(&mut producers.shared, || {
-                settings.pipelining_producer(settings.batch_bytes())
-            }),
+            (Mode::Pipelined, None) => {
+                let next = producers.places.len() / TOPICS_PER_PRODUCER % SHARED_MAX;
+                let place = *producers.places.entry(topic.to_owned()).or_insert(next);
+                usable(&mut producers.shared[place], || {
+                    settings.pipelining_producer(settings.batch_bytes())
+                })
+            }
         }
     }
 

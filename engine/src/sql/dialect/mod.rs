@@ -36,7 +36,7 @@ pub type ConnectOptions<DB> = <<DB as sqlx::Database>::Connection as sqlx::Conne
 /// What a transaction is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
-    /// One statement that only reads.
+    /// Statements that only read. The first may be sent twice.
     Read,
     /// Several statements that read from one snapshot.
     Snapshot,
@@ -44,7 +44,7 @@ pub enum Purpose {
     Inspect,
     Write,
     Heartbeat,
-    /// A write that a crash may undo.
+    /// A write that a crash may undo, and that may be sent twice.
     Remove,
     Handler,
 }

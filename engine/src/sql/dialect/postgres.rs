@@ -118,7 +118,9 @@ impl Syntax for Postgres {
         ("set_locally", SET_LOCALLY),
         (
             "incarnation",
+            // Recovery from a crash resets the statistics, even under the same postmaster.
             "((date_part('epoch', pg_postmaster_start_time()) * 1000000)::bigint
+                + coalesce(date_part('epoch', pg_stat_get_bgwriter_stat_reset_time()) * 1000000, 0)::bigint
                 + coalesce(pg_relation_filenode('{outbox}')::bigint, 0))",
         ),
         (
@@ -127,7 +129,10 @@ impl Syntax for Postgres {
                 SELECT string_agg(CASE WHEN pid IS NULL THEN :prepared ELSE virtualtransaction END, ' ')
                 FROM pg_locks WHERE relation = '{outbox}'::regclass AND mode = 'RowExclusiveLock'
                     AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
-            ) END FROM pg_stat_get_dead_tuples('{outbox}'::regclass) AS d (dead_rows)",
+            ) END, CASE WHEN has_sequence_privilege(s.name, 'SELECT, USAGE')
+                THEN coalesce(pg_sequence_last_value(s.name::regclass), 0) END
+            FROM pg_stat_get_dead_tuples('{outbox}'::regclass) AS d (dead_rows),
+                pg_get_serial_sequence('{outbox}', 'sequence') AS s (name)",
         ),
         ("charted_lanes", CHARTED_LANES),
         (
@@ -151,10 +156,13 @@ impl Syntax for Postgres {
                     AND r.epoch = (:epochs)[array_position(:leased, r.lane::bigint)]
                 ORDER BY r.lane FOR SHARE
             ), gone AS (
-                {delete_named} AND r.lane + 0 = ANY(ARRAY(SELECT lane FROM held)) ) SELECT lane, epoch, set_config('synchronous_commit', 'off', true) FROM held",
+                {delete_named} AND r.lane + 0 = ANY(ARRAY(SELECT lane FROM held))
+            )
+            SELECT lane, epoch, set_config('synchronous_commit', 'off', true) FROM held",
         ),
 
         ("lost", LOST),
+        ("routines", ", {outbox}_complete('', '', 0, 0, 0, NULL)"),
         ("own_lane", "coalesce(hashtext(r.message_key), uuid_hash(r.id)) & 15"),
         (
             "end_handler",
@@ -249,7 +257,7 @@ impl Syntax for Postgres {
             (text(topic.consumer.as_deref().unwrap_or_default()), text(&topic.name));
         let (Lease { lane, epoch }, RowId { sequence, message, .. }) = (lease, row);
         Some(sql(format!(
-            "RELEASE SAVEPOINT stormbox_handler;
+            "RELEASE SAVEPOINT stormbox_handler; SET LOCAL statement_timeout = '60s';
             SELECT {{outbox}}_complete({consumer}, {name}, {lane}, {epoch}, {sequence}, '{message}');
             COMMIT"
         )))
@@ -320,7 +328,7 @@ fn bind_array(arguments: &mut PgArguments, items: &[Value]) -> Result<(), BoxDyn
 pub fn classify(error: &PgDatabaseError) -> StoreErrorKind {
     match error.code() {
         "40001" | "40P01" | "55P03" => StoreErrorKind::Conflict,
-        "42P01" | "42703" | "3F000" => StoreErrorKind::Schema,
+        "42P01" | "42703" | "42883" | "3F000" => StoreErrorKind::Schema,
         // A cancelled statement: the handler's own time limit, as a rule.
         "57014" => StoreErrorKind::Refused,
         // A standby after a failover, a transaction that the server ended, an unknown outcome.
