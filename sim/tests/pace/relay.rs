@@ -298,8 +298,10 @@ fn backlogs_pass_through_the_table_together() {
     let ids = |is_wanted: fn(&What) -> Option<Id>| {
         Vec::from_iter(run.0.iter().filter_map(|event| is_wanted(&event.what)))
     };
-    let enqueued = ids(|what| if let What::Enqueue { id, .. } = what { Some(*id) } else { None });
-    let arrived = ids(|what| if let What::Arrived { id, .. } = what { Some(*id) } else { None });
+    let enqueued =
+        ids(|what| if let What::Enqueue { id, .. } = what { Some(id.clone()) } else { None });
+    let arrived =
+        ids(|what| if let What::Arrived { id, .. } = what { Some(id.clone()) } else { None });
     let end_of = |account: usize| arrived.iter().position(|id| *id == enqueued[40 * account + 39]);
     // Taking turns, all would end in the last fifth.
     assert_all_in(&[end_of(0).unwrap()], 0..=200);
