@@ -120,11 +120,16 @@ impl Lanes {
         self.0.get(usize::from(turn.tenure.lease.lane))?.leaving.clone()
     }
 
+    /// Whether it pays to read past this many rows, instead of waiting until they have gone.
+    pub fn may_overlap(&self, leaving: usize) -> bool {
+        let busy = self.0.iter().filter(|lane| lane.is_busy() || lane.has_backlog()).count();
+        busy <= EARLY_LANES_MAX && leaving <= LEAVING_MAX
+    }
+
     /// Ends a turn of a backlog as its delete starts, so that the next read need not wait for it.
     /// Returns `false` instead if other lanes have work to fill that time.
     pub fn finish_early(&mut self, turn: Turn, leaving: &[RowId]) -> bool {
-        let busy = self.0.iter().filter(|lane| lane.is_busy() || lane.has_backlog()).count();
-        if busy > EARLY_LANES_MAX || leaving.len() > LEAVING_MAX {
+        if !self.may_overlap(leaving.len()) {
             return false;
         }
         self.finished(turn, true);
@@ -172,6 +177,12 @@ impl Lanes {
     pub fn next_backlog(&mut self, wanted: impl Fn(u8) -> bool) -> Option<Turn> {
         let lane = self.backlogs(wanted).min_by_key(|lane| lane.position)?;
         Some(lane.start_read(lane.tenure?, Table::Outbox))
+    }
+
+    /// Gives the next turn to the lane of `last`, if that is still ours under the same lease.
+    pub fn next_after(&mut self, last: Turn, wanted: impl Fn(u8) -> bool) -> Option<Turn> {
+        let lane = self.backlogs(wanted).find(|lane| lane.tenure == Some(last.tenure))?;
+        Some(lane.start_read(last.tenure, Table::Outbox))
     }
 
     pub fn has_backlog(&mut self, wanted: impl Fn(u8) -> bool) -> bool {

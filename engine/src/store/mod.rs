@@ -69,7 +69,7 @@ pub trait Store: Send + Sync + 'static {
     /// snapshot. Here `limit.rows` is for each lane, and `limit.bytes` for all of them. What it
     /// returns of a lane is a prefix, in sequence order; lanes may be interleaved.
     ///
-    /// A read of one lane passes over the rows in `leaving`, which are confirmed and being deleted.
+    /// A read of one lane passes over the rows in `leaving`, which are being sent or deleted.
     /// They are in sequence order, and at most [`LEAVING_MAX`].
     async fn read_pending(
         &self,

@@ -1,5 +1,8 @@
 //! Delivers one topic: starts the steps that its lanes call for, and feeds back what they return.
 
+mod reading;
+mod removing;
+
 use std::sync::Arc;
 
 use futures_util::future::{BoxFuture, Fuse};
@@ -7,13 +10,14 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use tokio::sync::mpsc;
 
+use self::reading::{Batch, Room};
 use super::follow::Follower;
 use super::lanes::{Lanes, Turn};
 use super::membership::Term;
-use super::memory::{self, Allowance, Reservation};
-use super::round::{Outcome, Round, loggable_reason};
+use super::memory::{Allowance, Reservation};
+use super::round::{Outcome, loggable_reason};
 use super::{Destination, Shared};
-use crate::store::{Claimed, Confirmed, Fence, Lease, Limit, Owner, Row, Sighting, Table, Topic};
+use crate::store::{Claimed, Lease, Owner, Sighting, Table, Topic};
 use crate::{Failure, FailureKind};
 
 /// A relay whose reads fail this often in a row leaves the topic to the others for a while.
@@ -25,23 +29,18 @@ struct Finished {
     outcome: Outcome,
     /// The lane has gone on to its next round, without waiting for the delete.
     is_early: bool,
+    /// What follows the round's rows, all of which were confirmed.
+    ahead: Option<Batch>,
     _memory: Arc<Reservation>,
 }
 
 enum Event {
     ChangedHands { asked: Vec<Lease>, won: Vec<Claimed>, term: Term },
-    Read { turns: Vec<Turn>, limit: Limit, rows: Vec<Row>, memory: Reservation },
+    Read(Vec<Turn>, Batch),
     ReadFailed(Vec<Turn>, Failure),
     Room(Reservation),
     Delivered(Finished),
     Removed(Vec<Finished>),
-}
-
-/// The memory for a backlog's next batch. Which lane gets it is decided once it is there.
-enum Room {
-    NotAsked,
-    Asked,
-    Given(Reservation),
 }
 
 pub(super) struct Worker {
@@ -140,9 +139,9 @@ impl Worker {
             Event::ChangedHands { asked, won, term } => {
                 self.lanes.changed_hands(&asked, &won, term)
             }
-            Event::Read { turns, limit, rows, memory } => {
+            Event::Read(turns, batch) => {
                 self.failed_reads = 0;
-                self.start_rounds(turns, limit, rows, memory);
+                self.start_rounds(turns, batch);
             }
             Event::ReadFailed(turns, failure) => {
                 turns.into_iter().for_each(|turn| self.lanes.finished(turn, false));
@@ -231,9 +230,8 @@ impl Worker {
     }
 
     fn start_steps(&mut self) {
-        self.start_removals();
+        let ahead = self.start_removals();
         let Shared { environment, membership, .. } = &*self.shared;
-        let batch_rows = environment.settings.batch_rows;
         let (term, share) =
             (membership.term(environment.clock.now()), membership.share(&self.topic));
         let is_serving = self.serving;
@@ -242,26 +240,7 @@ impl Worker {
 
         self.start_claim(steps.claim, term.unwrap_or_default());
         self.start_release(steps.release);
-        // Lanes with little to send share one read. The others get a full batch each.
-        let (alone, together): (Vec<_>, Vec<_>) =
-            steps.read.into_iter().partition(|turn| turn.table == Table::Parked);
-        for turns in together.chunks(batch_rows).chain(alone.chunks(1)) {
-            self.start_read(turns.to_vec(), None);
-        }
-        match std::mem::replace(&mut self.room, Room::NotAsked) {
-            Room::Asked => return self.room = Room::Asked,
-            Room::NotAsked => {}
-            Room::Given(memory) => {
-                if let Some(turn) = self.lanes.next_backlog(wanted) {
-                    self.start_read(vec![turn], Some(memory));
-                }
-            }
-        }
-        if self.lanes.has_backlog(wanted) {
-            self.room = Room::Asked;
-            let allowance = self.allowances[Table::Outbox as usize].clone();
-            self.steps.push(allowance.reserve_batch().map(Event::Room).boxed());
-        }
+        self.start_reads(steps.read, ahead, wanted);
     }
 
     fn start_claim(&mut self, asked: Vec<Lease>, term: Term) {
@@ -293,117 +272,6 @@ impl Worker {
                 tracing::warn!(%topic, %error, "could not release lanes");
             }
             Event::ChangedHands { asked, won: Vec::new(), term: Term::default() }
-        }));
-    }
-
-    fn start_read(&mut self, turns: Vec<Turn>, memory: Option<Reservation>) {
-        let Some(&first @ Turn { table, tenure, .. }) = turns.first() else { return };
-        let leaving = self.lanes.leaving(first).unwrap_or_default();
-        let (shared, topic, destination) = self.handles();
-        let allowance = self.allowances[table as usize].clone();
-        self.steps.push(Box::pin(async move {
-            let environment = &shared.environment;
-            let batch = environment.batch_limit();
-            let rows = (batch.rows / turns.len()).min(destination.lane_rows_max());
-            let limit = Limit { rows, ..batch };
-            let lanes: Vec<_> = turns.iter().map(|turn| turn.tenure.lease.lane).collect();
-            let mut memory = match memory {
-                Some(memory) => memory,
-                None => allowance.reserve_batch().await,
-            };
-            let read = match table {
-                Table::Outbox => environment.store.read_pending(&topic, &lanes, &leaving, limit),
-                Table::Parked => environment.store.read_due(&topic, tenure.lease.lane, limit),
-            };
-            match environment.store_call(read).await {
-                Ok(rows) => {
-                    memory.shrink_to(&rows, batch);
-                    Event::Read { turns, limit, rows, memory }
-                }
-                Err(error) => {
-                    tracing::warn!(%topic, %error, "could not read messages");
-                    Event::ReadFailed(turns, Failure::unavailable(error))
-                }
-            }
-        }));
-    }
-
-    fn start_rounds(
-        &mut self,
-        turns: Vec<Turn>,
-        limit: Limit,
-        mut rest: Vec<Row>,
-        memory: Reservation,
-    ) {
-        let out_of_bytes = memory::size(&rest) >= limit.bytes;
-        let memory = Arc::new(memory);
-        for mut turn in turns {
-            let is_own = |row: &Row| row.lane == turn.tenure.lease.lane;
-            let rows = match rest.iter().all(is_own) {
-                true => std::mem::take(&mut rest),
-                false => rest.extract_if(.., |row| is_own(row)).collect(),
-            };
-            let Some(last) = rows.last() else {
-                // If other lanes used up the bytes, this one must not lose to them again.
-                self.lanes.finished(turn, out_of_bytes);
-                continue;
-            };
-            self.lanes.reached(turn, last.sequence);
-            turn.backlogged = out_of_bytes || rows.len() >= limit.rows;
-            let (shared, topic, destination) = self.handles();
-            let _memory = memory.clone();
-            let round = async move {
-                let outcome = Round::new(shared, topic, turn).run(&*destination, rows).await;
-                Event::Delivered(Finished { turn, outcome, is_early: false, _memory })
-            };
-            // Handlers are the application's code, which may want all its cores.
-            self.steps.push(match self.topic.consumer {
-                Some(_) => self.shared.environment.clock.start(round).boxed(),
-                None => round.boxed(),
-            });
-        }
-    }
-
-    /// A backlog's batch has a delete of its own. Small ones wait for any in flight, and go as one.
-    fn start_removals(&mut self) {
-        let mut small = Vec::new();
-        for mut finished in std::mem::take(&mut self.unremoved) {
-            let Finished { turn, outcome, is_early, .. } = &mut finished;
-            // A lane's deletes keep their order, so that a crash repeats the end of what was sent.
-            if self.lanes.leaving(*turn).is_some() {
-                self.unremoved.push(finished);
-            } else if turn.backlogged {
-                *is_early =
-                    !outcome.lease_lost && self.lanes.finish_early(*turn, &outcome.confirmed);
-                self.start_removal(vec![finished]);
-            } else {
-                small.push(finished);
-            }
-        }
-        if self.is_removing_small {
-            self.unremoved.append(&mut small);
-        } else if !small.is_empty() {
-            self.is_removing_small = true;
-            self.start_removal(small);
-        }
-    }
-
-    fn start_removal(&mut self, mut rounds: Vec<Finished>) {
-        let (shared, topic, _) = self.handles();
-        self.steps.push(Box::pin(async move {
-            let environment = &shared.environment;
-            let take = |finished: &mut Finished| Confirmed {
-                lease: finished.turn.tenure.lease,
-                rows: std::mem::take(&mut finished.outcome.confirmed),
-            };
-            let confirmed: Vec<_> = rounds.iter_mut().map(take).collect();
-            // Giving up would publish them all again.
-            let remove = || environment.store.remove_if_leased(&topic, &confirmed);
-            let fences = environment.store_call_forever("delete sent messages", remove).await;
-            for (finished, fence) in rounds.iter_mut().zip(fences) {
-                finished.outcome.lease_lost |= fence == Fence::Lost;
-            }
-            Event::Removed(rounds)
         }));
     }
 
