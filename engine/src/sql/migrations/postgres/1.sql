@@ -75,19 +75,17 @@ CREATE TABLE IF NOT EXISTS {relays} (
 );
 
 -- The fence and the delete that end a handler's transaction. As a function it has planner settings
--- of its own, and can stop the COMMIT that is sent with it.
+-- of its own, and can stop the COMMIT that is sent with it. No line of it ends with a semicolon,
+-- at which some migration tools split a script.
 CREATE OR REPLACE FUNCTION {outbox}_complete(text, text, bigint, bigint, bigint, uuid) RETURNS void
 LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
     SET plan_cache_mode = force_generic_plan SET lock_timeout = '10s' AS
 'BEGIN
-    PERFORM FROM {lanes} WHERE consumer = $1 AND topic = $2 AND lane = $3 AND epoch = $4 FOR SHARE;
-    IF FOUND THEN
-        DELETE FROM {outbox} WHERE consumer = $1 AND topic = $2 AND lane = $3 AND sequence = $5 AND id = $6;
-    END IF;
-    IF NOT FOUND THEN
-        RAISE ''the lease or the message has gone'' USING ERRCODE = ''{lost}'';
-    END IF;
-END';
+    PERFORM FROM {lanes} WHERE consumer = $1 AND topic = $2 AND lane = $3 AND epoch = $4 FOR SHARE
+    ; IF FOUND THEN DELETE FROM {outbox}
+        WHERE consumer = $1 AND topic = $2 AND lane = $3 AND sequence = $5 AND id = $6; END IF
+    ; IF NOT FOUND THEN RAISE ''the lease or the message has gone'' USING ERRCODE = ''{lost}''; END IF
+; END';
 
 -- The ids that each consumer has seen.
 CREATE TABLE IF NOT EXISTS {inbox} (
