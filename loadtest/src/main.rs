@@ -56,5 +56,8 @@ fn run(arguments: &Arguments, chosen: &[Benchmark], settings: Settings) -> Resul
     // Dropping it would wait for any client that still calls a server that is gone.
     runtime.shutdown_background();
     report::write(&results, &arguments.out, arguments.json)?;
+    if arguments.size().pick(false, true) {
+        eprintln!("With --tiny the figures and the verdicts mean nothing.");
+    }
     Ok(results.is_complete())
 }

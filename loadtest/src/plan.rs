@@ -106,6 +106,8 @@ pub fn select(
     };
     let cases = || all.iter().flat_map(|it| it.cases.iter().map(|case| (it.name, case)));
     for name in names {
+        // It is not repeated, since it may hold a password.
+        ensure!(!name.contains("://"), "a URL needs --database or --broker before it");
         let exists = cases().any(|(benchmark, case)| names_case(name, benchmark, case));
         ensure!(exists, "no benchmark or case is called {name:?}; see --list");
     }

@@ -101,11 +101,13 @@ impl Watch {
     /// Waits until the subject has deleted all that it delivered, if it is one that does.
     pub async fn until_outbox_is_empty(&mut self) -> Result<()> {
         let began = Instant::now();
+        // A count can itself take long, so only one that started late shows a stall.
         while let Some(outbox) = &self.subject.outbox
+            && let is_late = began.elapsed() > STALL
             && let left @ 1.. = outbox.backlog().await?
         {
             self.subject.ensure_alive()?;
-            if began.elapsed() > STALL {
+            if is_late {
                 bail!(Broken(format!("bounded: {left} rows stay in the outbox")));
             }
             tokio::time::sleep(self.interval).await;

@@ -2,7 +2,7 @@
 //!
 //! Each message is due at a random moment of its own millisecond, so that it cannot fall into step
 //! with a poll, and is one INSERT on one of eight connections of this process. The subject first
-//! warms up on a burst of 300,000 messages and on 15 s at the fixed rate. The next 15 s count.
+//! warms up on a burst of 3 million messages and on 15 s at the fixed rate. The next 15 s count.
 //!
 //! A message has arrived when a waiting consumer has it, on the writers' own clock. That includes a
 //! fetch, the same for every subject. `p50`, `p99` and `max` count from the reply to the commit. The
@@ -30,7 +30,7 @@ use crate::watch::Watch;
 use crate::witness::Listener;
 
 const INTERVAL: Duration = Duration::from_millis(1);
-const BURST: u64 = 300_000;
+const BURST: u64 = 3_000_000;
 const WRITERS: u64 = 8;
 const _: () = assert!(KEYS.is_multiple_of(WRITERS), "each key must have one writer");
 /// For the writers to connect.

@@ -23,10 +23,11 @@ pub fn all(size: Size) -> Vec<Benchmark> {
         latency::benchmark,
         enqueue::benchmark,
         inbox::benchmark,
-        scale::benchmark,
         old_snapshot::benchmark,
         soak::benchmark,
         idle::benchmark,
+        // Last, since it is the one that may fill the disk.
+        scale::benchmark,
     ];
     benchmarks.iter().map(|benchmark| benchmark(size)).collect()
 }

@@ -21,7 +21,8 @@ pub fn benchmark(size: Size) -> Benchmark {
             .target(memory_bound())
     };
     let (rows, rate) = (Size::USUAL_ROWS, Quantity::RATE);
-    let spread = Messages::usual(&Topics::names(size.pick(500, 20)));
+    // Messages take turns among both, so 1,000 keys would leave each topic only two.
+    let spread = Messages { keys: 1002, ..Messages::usual(&Topics::names(size.pick(500, 20))) };
     let large = Messages { payload_bytes: LARGE_PAYLOAD_BYTES, ..usual_messages() };
     let cases = vec![
         case("500-topics", spread, rows, ONE_RELAY, rate),

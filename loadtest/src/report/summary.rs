@@ -127,6 +127,7 @@ fn judge(target: &results::Target, case: &results::CaseResult, results: &Results
         Bound::AtLeast(bound) => figure >= bound * divisor,
         Bound::AtMost(bound) => figure <= bound * divisor,
     });
+    let is_whole = subject.is_some_and(|subject| subject.no_figure.is_empty());
     let broke = subject.is_some_and(|subject| subject.no_figure.iter().any(|run| run.broke));
     Target {
         subject: target.subject.into(),
@@ -136,8 +137,8 @@ fn judge(target: &results::Target, case: &results::CaseResult, results: &Results
         reference: target.reference.map(|reference| name_reference(target, case, reference)),
         measured: both.map(|(figure, divisor)| figure / divisor).filter(|it| it.is_finite()),
         status: match (holds, broke) {
-            (Some(true), false) => Status::Met,
-            (None, false) => Status::NotRun,
+            (Some(true), false) if is_whole => Status::Met,
+            (None | Some(true), false) => Status::NotRun,
             _ => Status::Short,
         },
     }

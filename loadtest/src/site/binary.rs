@@ -9,6 +9,7 @@ use serde_json::Value;
 use tokio::process::Command;
 
 pub(super) async fn build() -> Result<PathBuf> {
+    eprintln!("building the `stormbox` binary, which takes some minutes the first time");
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
     cargo.args(["build", "--release", "--package", "stormbox-cli"]);
     cargo.arg("--message-format=json-render-diagnostics").current_dir(env!("CARGO_MANIFEST_DIR"));

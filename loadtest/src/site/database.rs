@@ -39,7 +39,9 @@ impl Site {
 
     /// A copy of a PostgreSQL database for this run, which is much quicker than loading another.
     pub async fn copy_database(&self, original: &Database) -> Result<Database> {
-        let options = format!("TEMPLATE {} STRATEGY FILE_COPY", original.name);
+        // Copying the files forces checkpoints, which a user's server is spared.
+        let strategy = if original.process.is_some() { "FILE_COPY" } else { "WAL_LOG" };
+        let options = format!("TEMPLATE {} STRATEGY {strategy}", original.name);
         self.create_database(Engine::Postgres, &options, Lifetime::Run).await
     }
 

@@ -20,7 +20,12 @@ fn settings(kind: Kind) -> &'static [(&'static str, &'static str)] {
         ],
         Kind::MySql => &[("innodb_buffer_pool_size", "2G"), ("innodb_redo_log_capacity", "2G")],
         // A deleted topic frees its disk now, and not in the middle of the next run.
-        Kind::Kafka => &[("log.segment.delete.delay.ms", "0"), ("log.initial.task.delay.ms", "0")],
+        Kind::Kafka => &[
+            ("log.segment.delete.delay.ms", "1000"),
+            ("log.initial.task.delay.ms", "0"),
+            // A stalled disk must not fence the only broker.
+            ("broker.session.timeout.ms", "60000"),
+        ],
         _ => &[],
     }
 }
