@@ -127,7 +127,7 @@ fn judge(target: &results::Target, case: &results::CaseResult, results: &Results
         Bound::AtLeast(bound) => figure >= bound * divisor,
         Bound::AtMost(bound) => figure <= bound * divisor,
     });
-    let is_whole = subject.is_some_and(|subject| subject.no_figure.is_empty());
+    let is_whole = subject.as_ref().is_some_and(|subject| subject.no_figure.is_empty());
     let broke = subject.is_some_and(|subject| subject.no_figure.iter().any(|run| run.broke));
     Target {
         subject: target.subject.into(),
