@@ -6,7 +6,7 @@ use crate::results::Broken;
 pub struct Judge {
     messages: Messages,
     has_arrived: Vec<bool>,
-    /// For each key, the number that arrived last.
+    /// For each topic and key, the number that arrived last.
     latest: Vec<Option<u64>>,
 }
 
@@ -24,7 +24,7 @@ impl Judge {
         Self {
             messages: messages.clone(),
             has_arrived: vec![false; count as usize],
-            latest: vec![None; messages.keys as usize],
+            latest: vec![None; messages.topics.len() * messages.keys as usize],
         }
     }
 
@@ -43,7 +43,8 @@ impl Judge {
         if std::mem::replace(&mut has_arrived[number as usize], true) {
             return Err(Broken(format!("bounded: message {number} arrived twice")));
         }
-        let key = number.checked_rem(messages.keys);
+        let topic = number % messages.topics.len() as u64;
+ let key = number.checked_rem(messages.keys).map(|key| topic * messages.keys + key);
         match key.and_then(|key| latest[key as usize].replace(number)) {
             Some(later) if later > number => {
                 Err(Broken(format!("key-order: message {number} arrived after {later}")))
@@ -86,6 +87,7 @@ mod tests {
     fn different_keys_and_keyless_messages_may_pass_each_other() {
         assert_eq!(verdict(2, &[1, 3, 0, 2]), Ok(()));
         assert_eq!(verdict(0, &[3, 2, 1, 0]), Ok(()));
+        assert_eq!(verdict(1, &[1, 3, 0, 2]), Ok(()), "one key, on two topics");
     }
 
     #[test]
@@ -106,7 +108,7 @@ mod tests {
     #[test]
     fn a_reordering_within_a_key_is_caught() {
         assert_eq!(verdict(2, &[0, 3, 2, 1]), Err("key-order: message 1 arrived after 3".into()));
-        assert_eq!(verdict(1, &[1, 0, 2, 3]), Err("key-order: message 0 arrived after 1".into()));
+        assert_eq!(verdict(1, &[2, 0, 1, 3]), Err("key-order: message 0 arrived after 2".into()));
     }
 
     #[test]
