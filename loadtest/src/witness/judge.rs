@@ -44,7 +44,7 @@ impl Judge {
             return Err(Broken(format!("bounded: message {number} arrived twice")));
         }
         let topic = number % messages.topics.len() as u64;
- let key = number.checked_rem(messages.keys).map(|key| topic * messages.keys + key);
+        let key = number.checked_rem(messages.keys).map(|key| topic * messages.keys + key);
         match key.and_then(|key| latest[key as usize].replace(number)) {
             Some(later) if later > number => {
                 Err(Broken(format!("key-order: message {number} arrived after {later}")))
