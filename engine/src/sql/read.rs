@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::decode::{Record, with_columns};
 use super::dialect::Purpose;
-
 use super::session::Session;
 use super::statement::{LIST_MAX, Statement, Value, sql};
 use super::{Dialect, Result, SqlStore, packed, parts};
@@ -54,12 +53,12 @@ pub async fn pending<DB: Dialect>(
     };
     session.commit().await?;
     // Here, since the server would have to sort the payloads along with them.
-    if !rows.is_sorted_by_key(|row| row.sequence) {
-        rows.sort_by_key(|row| row.sequence);
-    }
+    rows.sort_by_key(|row| row.sequence);
     let rows = whole_within(store, topic, rows, limit).await?;
-    if let Some(lane) = lone_lane {
+    if lone_lane.is_some() && DB::PACKED.is_some() {
         small_topics.note(topic, &rows, limit);
+    }
+    if let Some(lane) = lone_lane.filter(|_| DB::HAS_FLOORS) {
         let mut sequences: Vec<_> = rows.iter().map(|row| row.sequence).collect();
         let end = sequences.last().copied().unwrap_or(i64::MAX);
         sequences.extend(leaving.iter().map(|row| row.sequence).filter(|&passed| passed < end));
