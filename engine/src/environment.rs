@@ -7,19 +7,28 @@ use std::time::Duration;
 
 use tokio::sync::Notify;
 
-use crate::store::{Limit, Store, StoreError, StoreErrorKind};
+use crate::store::{Limit, Store, StoreError, StoreErrorKind, Topic};
 use crate::{Clock, Error, Failure, Settings};
 
 const OUTAGE_DELAY_MIN: Duration = Duration::from_millis(50);
+const PURGE_INTERVAL_MAX: Duration = Duration::from_mins(1);
 
 #[derive(Clone)]
 pub(crate) struct Environment {
     pub store: Arc<dyn Store>,
     pub clock: Arc<dyn Clock>,
-    pub settings: Settings,
+    pub settings: Arc<Settings>,
 }
 
 impl Environment {
+    /// The same, with any settings that `topic` has of its own.
+    pub fn of_topic(&self, topic: &Topic) -> Self {
+        match self.settings.topics.get(&*topic.name) {
+            Some(own) => Self { settings: Arc::new(own.over(&self.settings)), ..self.clone() },
+            None => self.clone(),
+        }
+    }
+
     pub fn batch_limit(&self) -> Limit {
         Limit { rows: self.settings.batch_rows, bytes: self.settings.batch_bytes }
     }
@@ -68,6 +77,23 @@ impl Environment {
         }
     }
 
+    /// Deletes what has expired, a batch at a time, at least once a minute and once a `retention`.
+    pub async fn purge_forever<F>(
+        &self,
+        doing: &'static str,
+        retention: Option<Duration>,
+        purge: impl Fn(usize) -> F,
+    ) where
+        F: Future<Output = Result<usize, StoreError>>,
+    {
+        let batch = self.settings.batch_rows;
+        let interval = retention.map_or(PURGE_INTERVAL_MAX, |it| it.min(PURGE_INTERVAL_MAX));
+        loop {
+            while self.store_call_forever(doing, || purge(batch)).await >= batch {}
+            self.clock.sleep(self.jitter(interval)).await;
+        }
+    }
+
     /// Waits for `call`, and calls `step_aside` if that takes longer than `patience`: whoever is
     /// stuck must not keep work from the others.
     pub async fn stepping_aside<T>(
@@ -110,7 +136,7 @@ impl Environment {
     }
 
     pub fn retry_delay(&self, attempts: u32) -> Duration {
-        let Settings { retry_delay_min, retry_delay_max, .. } = self.settings;
+        let Settings { retry_delay_min, retry_delay_max, .. } = *self.settings;
         self.jitter(doubled(retry_delay_min, attempts).min(retry_delay_max))
     }
 

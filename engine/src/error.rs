@@ -1,6 +1,9 @@
 use crate::store::StoreError;
 use crate::{InvalidMessage, InvalidSetting};
 
+/// An error of any type.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
 /// Why an enqueue failed, or a relay or an inbox could not start. An outage never ends either one.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -8,14 +11,28 @@ pub enum Error {
     /// No broker could carry the message. Nothing was written.
     #[error("invalid message: {0}")]
     Message(#[from] InvalidMessage),
+    /// A message's codec failed. Nothing was written.
+    #[error("the message cannot be encoded: {cause}")]
+    Encode {
+        /// The codec's error.
+        cause: BoxError,
+    },
     /// A setting cannot work.
     #[error("invalid setting: {0}")]
     Setting(#[from] InvalidSetting),
-    /// An inbox's handlers cannot work as they were given.
-    #[error("invalid handler for {topic}: {reason}")]
-    Handler {
-        /// The topic and consumer.
+    /// A route cannot work, or contradicts another.
+    #[error("invalid route for {topic:?}: {reason}")]
+    Route {
+        /// Its topic.
         topic: String,
+        /// What is wrong.
+        reason: String,
+    },
+    /// An inbox's handlers cannot work as they were given.
+    #[error("invalid handlers for {consumer:?}: {reason}")]
+    Handler {
+        /// Whose they are.
+        consumer: String,
         /// What is wrong.
         reason: String,
     },

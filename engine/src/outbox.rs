@@ -6,14 +6,23 @@ use tokio::sync::Notify;
 use uuid::Uuid;
 
 use crate::broker::Broker;
-use crate::store::Transactional;
-use crate::{Clock, Envelope, Error, InvalidMessage, Relay, TokioClock};
+use crate::routing::Routing;
+use crate::store::{Scheduled, Transactional};
+use crate::trace::TraceContext;
+use crate::{
+    Clock, Due, Envelope, Error, Inbox, IntoEnvelope, InvalidMessage, Message, Relay, To,
+    TokioClock,
+};
 
 /// Writes messages that are sent if, and only if, the surrounding transaction commits.
+///
+/// It is cheap to clone. Give it its routes first: a clone keeps those that it was made with.
 pub struct Outbox<S> {
     store: Arc<S>,
     clock: Arc<dyn Clock>,
-    enqueued: Arc<Notify>,
+    routing: Arc<Routing>,
+    hurry_relay: Arc<Notify>,
+    hurry_inbox: Arc<Notify>,
 }
 
 impl<S> Clone for Outbox<S> {
@@ -21,15 +30,18 @@ impl<S> Clone for Outbox<S> {
         Self {
             store: self.store.clone(),
             clock: self.clock.clone(),
-            enqueued: self.enqueued.clone(),
+            routing: self.routing.clone(),
+            hurry_relay: self.hurry_relay.clone(),
+            hurry_inbox: self.hurry_inbox.clone(),
         }
     }
 }
 
 impl<S: Transactional> Outbox<S> {
-    /// An outbox in `store`'s tables.
+    /// An outbox in `store`'s tables, which sends every message to the broker.
     pub fn new(store: impl Into<Arc<S>>) -> Self {
-        Self { store: store.into(), clock: TokioClock::shared(), enqueued: Arc::default() }
+        let (routing, hurry_relay, hurry_inbox) = Default::default();
+        Self { store: store.into(), clock: TokioClock::shared(), routing, hurry_relay, hurry_inbox }
     }
 
     /// Takes ids and time from `clock`, as a simulation must.
@@ -38,52 +50,131 @@ impl<S: Transactional> Outbox<S> {
         self
     }
 
+    /// Sends each `M` to exactly these places. Name [`To::Broker`] if it is to go there as well.
+    ///
+    /// A copy is stored for each listener in the enqueuing transaction. Each is then handled, and
+    /// retried, on its own by [`inbox`](Self::inbox), in this process or after a restart.
+    pub fn with_route<M: Message>(mut self, to: &[To]) -> Result<Self, Error> {
+        Arc::make_mut(&mut self.routing).add(M::TOPIC, Some(M::KIND), to)?;
+        Ok(self)
+    }
+
+    /// The same for those messages of `topic` whose kind has no route of its own.
+    pub fn with_topic_route(mut self, topic: &str, to: &[To]) -> Result<Self, Error> {
+        Arc::make_mut(&mut self.routing).add(topic, None, to)?;
+        Ok(self)
+    }
+
     /// Adds `message` to the transaction open on `connection`, and returns its id.
-    pub async fn enqueue(
-        &self,
-        connection: &mut S::Connection,
-        mut message: Envelope,
-    ) -> Result<Uuid, Error> {
-        self.write(connection, std::slice::from_mut(&mut message)).await?;
-        Ok(message.id)
+    pub fn enqueue<'a, M: IntoEnvelope>(
+        &'a self,
+        connection: &'a mut S::Connection,
+        message: M,
+    ) -> impl Future<Output = Result<Uuid, Error>> + use<'a, S, M> {
+        let message = self.prepare(message, TraceContext::current().as_ref());
+        async move {
+            let message = [message?];
+            self.write(connection, &message).await.map(|()| message[0].id)
+        }
     }
 
     /// Adds `messages`, in order, and returns their ids. If one is invalid, none is written.
-    pub async fn enqueue_all(
-        &self,
-        connection: &mut S::Connection,
-        mut messages: Vec<Envelope>,
-    ) -> Result<Vec<Uuid>, Error> {
-        if !messages.is_empty() {
-            self.write(connection, &mut messages).await?;
+    pub fn enqueue_all<'a, I: IntoIterator<Item: IntoEnvelope>>(
+        &'a self,
+        connection: &'a mut S::Connection,
+        messages: I,
+    ) -> impl Future<Output = Result<Vec<Uuid>, Error>> + use<'a, S, I> {
+        let trace = TraceContext::current();
+        let messages: Result<Vec<_>, _> =
+            messages.into_iter().map(|message| self.prepare(message, trace.as_ref())).collect();
+        async move {
+            let messages = messages?;
+            self.write(connection, &messages).await?;
+            Ok(messages.iter().map(|message| message.id).collect())
         }
-        Ok(messages.iter().map(|message| message.id).collect())
+    }
+
+    /// Has `message` enqueued once it is `due`: after a `Duration`, or at a `SystemTime`. Returns
+    /// its id, which must not be that of another message that is still scheduled.
+    ///
+    /// The database's clock decides, and any running relay or inbox sees to it. Until then the
+    /// message holds no key; from then on it is a message like any other.
+    pub fn schedule<'a, M: IntoEnvelope, D: Into<Due>>(
+        &'a self,
+        connection: &'a mut S::Connection,
+        message: M,
+        due: D,
+    ) -> impl Future<Output = Result<Uuid, Error>> + use<'a, S, M, D> {
+        let (message, due) = (self.prepare(message, TraceContext::current().as_ref()), due.into());
+        async move {
+            let message = message?;
+            let route = self.routing.find(&message.topic, message.kind.as_deref());
+            let to_broker = route.is_none_or(|route| route.to_broker);
+            let listeners = route.iter().flat_map(|route| route.listeners.clone()).collect();
+            let scheduled = Scheduled { message, due, to_broker, listeners };
+            self.store.schedule(connection, &scheduled).await?;
+            Ok(scheduled.message.id)
+        }
+    }
+
+    /// Cancels a scheduled message. If this returns `true` and the transaction commits, it is
+    /// never sent. `false` means that it is on its way or gone, or was never scheduled.
+    pub async fn cancel(&self, connection: &mut S::Connection, id: Uuid) -> Result<bool, Error> {
+        Ok(self.store.cancel(connection, id).await?)
     }
 
     /// A relay for this process, which polls sooner whenever this outbox enqueues.
     pub fn relay(&self, broker: Arc<dyn Broker>) -> Relay {
         Relay::new(self.store.clone(), broker)
             .with_clock(self.clock.clone())
-            .hurried_by(self.enqueued.clone())
+            .hurried_by(self.hurry_relay.clone())
     }
 
-    async fn write(
+    /// An inbox for this outbox's listeners, each of which needs a handler in it.
+    pub fn inbox(&self) -> Inbox<S> {
+        Inbox::<S>::new(self.store.clone())
+            .with_clock(self.clock.clone())
+            .fed_by(self.routing.clone(), self.hurry_inbox.clone())
+    }
+
+    fn prepare(
         &self,
-        connection: &mut S::Connection,
-        messages: &mut [Envelope],
-    ) -> Result<(), Error> {
-        for message in messages.iter_mut() {
-            message.check()?;
-            // Some databases cannot tell an empty key from none, and it is seldom meant.
-            if message.key.as_deref() == Some("") {
-                return Err(InvalidMessage::Empty("key").into());
-            }
-            if message.id.is_nil() {
-                message.id = self.clock.new_id();
+        message: impl IntoEnvelope,
+        trace: Option<&TraceContext>,
+    ) -> Result<Envelope, Error> {
+        let mut message = message.into_envelope()?;
+        if let Some(trace) = trace {
+            trace.add_to(&mut message);
+        }
+        message.check()?;
+        // Some databases cannot tell an empty key from none, and it is seldom meant.
+        if message.key.as_deref() == Some("") {
+            return Err(InvalidMessage::Empty("key").into());
+        }
+        if message.id.is_nil() {
+            message.id = self.clock.new_id();
+        }
+        Ok(message)
+    }
+
+    async fn write(&self, on: &mut S::Connection, messages: &[Envelope]) -> Result<(), Error> {
+        let route = |message: &Envelope| self.routing.find(&message.topic, message.kind.as_deref());
+        let mut local = Vec::new();
+        for message in messages {
+            for listener in route(message).iter().flat_map(|route| &route.listeners) {
+                local.push((&**listener, message));
             }
         }
-        self.store.enqueue(connection, messages).await?;
-        self.enqueued.notify_one();
+        let mut outgoing = std::borrow::Cow::Borrowed(messages);
+        if !local.is_empty() {
+            self.store.enqueue_local(on, &local).await?;
+            self.hurry_inbox.notify_one();
+            outgoing.to_mut().retain(|message| route(message).is_none_or(|route| route.to_broker));
+        }
+        if !outgoing.is_empty() {
+            self.store.enqueue(on, &outgoing).await?;
+            self.hurry_relay.notify_one();
+        }
         Ok(())
     }
 }

@@ -1,9 +1,12 @@
 //! `stormbox relay`.
 
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::io::{self, IsTerminal};
+use std::sync::Arc;
 
-use anyhow::bail;
+use anyhow::{Context, bail};
 use serde_json::json;
+use stormbox::broker::{self, Broker};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::Notify;
 use tracing_subscriber::filter::{LevelFilter, Targets};
@@ -20,6 +23,9 @@ pub struct Relay {
     /// kafka://HOST:PORT, amqp://... or amqps://..., with any client settings in the query
     #[arg(long, value_name = "URL", env = "STORMBOX_BROKER", hide_env_values = true)]
     broker: String,
+    /// Send this topic to another broker. Give every relay of a database the same routes
+    #[arg(long, value_name = "TOPIC=URL")]
+    route: Vec<String>,
     /// What to log on standard error: off, error, warn, info, debug or trace
     #[arg(long, value_name = "LEVEL", env = "STORMBOX_LOG", default_value = "info")]
     log: LevelFilter,
@@ -29,7 +35,7 @@ impl Relay {
     pub async fn run(self, output: Output) -> anyhow::Result<()> {
         let mut signals = StopSignals::listen()?;
         start_logging(self.log);
-        let broker = stormbox::broker::open(&self.broker).map_err(BadInput::new)?;
+        let broker = self.brokers().map_err(BadInput::new)?;
         let store = self.database.open()?;
         let relay = stormbox::Relay::new(store.clone(), broker);
 
@@ -46,6 +52,24 @@ impl Relay {
         }
         close(&*store).await;
         output.result("stopped", json!({ "stopped": true }))
+    }
+
+    /// Topics with the same URL share its connections.
+    fn brokers(&self) -> anyhow::Result<Arc<dyn Broker>> {
+        let default = broker::open(&self.broker)?;
+        let (mut opened, mut topics) =
+            (BTreeMap::from([(&*self.broker, default.clone())]), Vec::new());
+        for route in &self.route {
+            // Not through clap, whose error would quote a password.
+            let pair = route.split_once('=').filter(|(topic, _)| !topic.contains("://"));
+            let (topic, url) = pair.context("a route is TOPIC=URL")?;
+            let broker = match opened.entry(url) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(new) => new.insert(broker::open(url)?),
+            };
+            topics.push((topic, broker.clone()));
+        }
+        Ok(broker::by_topic(default, topics)?)
     }
 }
 

@@ -1,14 +1,7 @@
 //! What the Kafka and RabbitMQ adapters share.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
-use super::{Incoming, Run, RunOutcome};
+use super::{Incoming, Position, Run, RunOutcome};
 use crate::{Envelope, Failure};
-
-/// No lock here guards anything that a panic could leave half changed.
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// What a message counts against the limit of a `receive`.
 pub(super) fn incoming_bytes(message: &Incoming) -> usize {
@@ -43,7 +36,9 @@ impl<'a> Progress<'a> {
         self.open().next().is_none()
     }
 
-    pub fn confirm_next(&mut self, run: usize) {
+    pub fn confirm_next(&mut self, run: usize, position: Option<Position>) {
+        let RunOutcome { confirmed, positions, .. } = &mut self.outcomes[run];
+        positions.extend(position.filter(|_| positions.len() == *confirmed));
         self.outcomes[run].confirmed += 1;
         self.in_doubt[run] = false;
     }

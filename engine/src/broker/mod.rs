@@ -8,6 +8,7 @@ pub mod kafka;
 mod open;
 #[cfg(feature = "rabbitmq")]
 pub mod rabbitmq;
+mod router;
 
 use std::time::Duration;
 
@@ -16,6 +17,7 @@ use bytes::Bytes;
 
 #[cfg(any(feature = "kafka", feature = "rabbitmq"))]
 pub use self::open::{ConfigError, open};
+pub use self::router::by_topic;
 use crate::store::Limit;
 use crate::{Envelope, Failure};
 
@@ -45,6 +47,24 @@ pub struct RunOutcome {
     pub confirmed: usize,
     /// Why the next one was not. `None` if there is no next one, or if it was never sent.
     pub failure: Option<Failure>,
+    /// Where the confirmed messages are, from the first, as far as the broker has said.
+    pub positions: Vec<Position>,
+}
+
+impl RunOutcome {
+    /// An outcome with no positions.
+    pub fn new(confirmed: usize, failure: Option<Failure>) -> Self {
+        Self { confirmed, failure, positions: Vec::new() }
+    }
+}
+
+/// Where a message is in its topic, on a broker that keeps a log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Position {
+    /// Its partition.
+    pub partition: i32,
+    /// Its offset there.
+    pub offset: i64,
 }
 
 /// A message broker. It connects when first used and again after any outage, and it creates nothing

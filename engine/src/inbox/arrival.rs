@@ -3,10 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use sha2::{Digest, Sha256};
-use uuid::Uuid;
-use uuid::fmt::Hyphenated;
-
+use super::ids;
 use crate::broker::{Incoming, header};
 use crate::store::Arrival;
 use crate::{Clock, Envelope, Timestamp};
@@ -22,27 +19,27 @@ pub(super) fn arrivals(batch: Vec<Incoming>, topic: &Arc<str>, clock: &dyn Clock
 }
 
 fn arrival(incoming: Incoming, topic: &Arc<str>, clock: &dyn Clock) -> Arrival {
-    let mut ids = incoming
+    let mut given = incoming
         .headers
         .iter()
         .filter(|(name, value)| name == header::ID && !value.is_empty())
         .map(|(_, value)| value);
-    let id = match ids.next() {
+    let id = match given.next() {
         None => Err("it has no id header, so a repeat of it could not be recognised"),
-        Some(first) if ids.any(|other| other != first) => Err("it has id headers that differ"),
+        Some(first) if given.any(|other| other != first) => Err("it has id headers that differ"),
         Some(id) => Ok(id),
     };
 
     // Of repeated headers the last counts, as in Kafka's own clients.
     let mut headers: BTreeMap<_, _> =
         incoming.headers.iter().map(|(name, value)| (text(name), text(value))).collect();
-    let (id, defect) = match id.map(|id| (id, as_uuid(id))) {
+    let (id, defect) = match id.map(|id| (id, ids::from_text(id))) {
         Ok((_, Some(uuid))) => {
             headers.remove(header::ID);
             (uuid, None)
         }
         // The header stays, so that the handler can see the producer's own id.
-        Ok((foreign, None)) => (digest(foreign), None),
+        Ok((foreign, None)) => (ids::from_bytes(foreign), None),
         Err(defect) => (clock.new_id(), Some(defect.to_owned())),
     };
     let enqueued_at = headers
@@ -62,16 +59,6 @@ fn arrival(incoming: Incoming, topic: &Arc<str>, clock: &dyn Clock) -> Arrival {
     Arrival { message, defect }
 }
 
-fn as_uuid(id: &[u8]) -> Option<Uuid> {
-    Uuid::try_parse_ascii(id).ok().filter(|_| id.len() == Hyphenated::LENGTH)
-}
-
-/// A UUID that stands for an id of any length.
-fn digest(id: &[u8]) -> Uuid {
-    let hash = Sha256::digest(id);
-    uuid::Builder::from_custom_bytes(std::array::from_fn(|place| hash[place])).into_uuid()
-}
-
 /// The bytes as they are if they are text that any database keeps, and escaped otherwise.
 fn text(bytes: &[u8]) -> String {
     match str::from_utf8(bytes) {
@@ -82,6 +69,8 @@ fn text(bytes: &[u8]) -> String {
 
 #[cfg(test)]
 mod tests {
+    use uuid::Uuid;
+
     use super::*;
     use crate::TokioClock;
 

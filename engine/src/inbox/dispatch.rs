@@ -1,19 +1,20 @@
-//! The destination that is a handler. A lane's messages run one at a time.
+//! The destination that is a topic's handlers. A lane runs one message, or one batch, at a time.
 
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use futures_util::FutureExt;
+use tokio::sync::Semaphore;
 
 use super::Handler;
+use super::attempt::{Attempt, attempt};
 use super::suspects::{FLOOR_TIME_MAX, Suspects};
 use crate::environment::Environment;
 use crate::quota::Quota;
 use crate::relay::{Destination, Round, StoppedKeys};
-use crate::store::{Completion, Row, StoreErrorKind, Table, Topic, Transactional, Tries};
-use crate::{Failure, FailureKind};
+use crate::store::{LANES, Row, Table, Topic, Transactional, Tries};
+use crate::{Failure, FailureKind, Settings};
 
 const LANE_ROWS_MAX: usize = 64;
 /// A round starts no message after this long, so that a slow handler gives its memory and its lane
@@ -23,24 +24,22 @@ const ROUND_DURATION_MAX: Duration = Duration::from_secs(1);
 const CRASHED: &str = "a process crashed or froze, possibly while it handled this message";
 
 pub(super) struct Dispatcher<S: Transactional> {
-    pub store: Arc<S>,
-    pub handler: Arc<dyn Handler<S::Connection>>,
-    /// One for each handler that runs.
-    pub slots: Quota,
-    pub suspects: Arc<Suspects>,
-}
-
-enum Attempt {
-    Committed,
-    Failed(Failure),
-    /// The database or the lease failed, which is not the message's doing. A commit may yet land.
-    Interrupted,
+    store: Arc<S>,
+    handlers: Vec<Handler<S::Connection>>,
+    batch_max: usize,
+    /// A handler that runs has one of the topic's places, and one of the inbox's slots.
+    places: Semaphore,
+    slots: Quota,
+    suspects: Arc<Suspects>,
+    /// How many of each lane's next messages run alone, since their batch failed or may have
+    /// crashed. It outlasts a round, or a batch that times out would only ever be tried whole.
+    to_run_alone: [AtomicUsize; LANES as usize],
 }
 
 #[async_trait]
 impl<S: Transactional> Destination for Dispatcher<S> {
     fn lane_rows_max(&self) -> usize {
-        LANE_ROWS_MAX
+        LANE_ROWS_MAX.max(self.batch_max)
     }
 
     async fn probe(&self, _: &Environment, _: &Topic) -> Result<(), Failure> {
@@ -48,24 +47,14 @@ impl<S: Transactional> Destination for Dispatcher<S> {
     }
 
     async fn deliver(&self, round: &mut Round, rows: Vec<&Row>) {
-        let environment = round.environment().clone();
-        let clock = &environment.clock;
+        let clock = round.environment().clock.clone();
         let deadline = clock.now() + ROUND_DURATION_MAX;
-
-        let mut stopped = StoppedKeys::default();
+        let (mut rest, mut stopped) = (&rows[..], StoppedKeys::default());
         // What was set aside goes first: a discard must be written before its key goes on.
         round.write_changes().await;
-        for row in rows {
-            if !round.may_deliver() {
-                return;
-            }
-            if !stopped.includes(row) {
-                let crashes = self.suspects.crashes(row, round.take_suspicion());
-                if !self.dispatch(&environment, round, row, Tries { crashes, ..row.tries }).await {
-                    stopped.add(row);
-                    round.write_changes().await;
-                }
-            }
+        while !rest.is_empty() && round.may_deliver() {
+            let dealt_with = self.deliver_next(round, rest, &mut stopped).await;
+            rest = &rest[dealt_with..];
             if clock.now() >= deadline {
                 return;
             }
@@ -74,14 +63,112 @@ impl<S: Transactional> Destination for Dispatcher<S> {
 }
 
 impl<S: Transactional> Dispatcher<S> {
+    pub fn new(
+        store: Arc<S>,
+        handlers: Vec<Handler<S::Connection>>,
+        settings: &Settings,
+        extra_slots: &Arc<Semaphore>,
+        suspects: &Arc<Suspects>,
+    ) -> Self {
+        let takes_batches = handlers.iter().any(Handler::takes_batches);
+        Self {
+            store,
+            handlers,
+            batch_max: if takes_batches { settings.handler_batch_max } else { 1 },
+            places: Semaphore::new(settings.handlers_max),
+            slots: Quota::new(1, extra_slots),
+            suspects: suspects.clone(),
+            to_run_alone: Default::default(),
+        }
+    }
+
+    /// Returns how many of `rows`, from the first, it has dealt with.
+    async fn deliver_next<'r>(
+        &self,
+        round: &mut Round,
+        rows: &[&'r Row],
+        stopped: &mut StoppedKeys<'r>,
+    ) -> usize {
+        let Some(&row) = rows.first().filter(|row| !stopped.includes(row)) else { return 1 };
+        let to_run_alone = &self.to_run_alone[usize::from(row.lane % LANES)];
+        let is_suspect = round.take_suspicion();
+        if is_suspect {
+            // If a batch killed the process, the culprit is the lane's first after the next crash.
+            to_run_alone.store(self.batch_max + 1, Ordering::Relaxed);
+        }
+        let Some(handler) = self.handler(row) else {
+            let kind = row.message.kind.as_deref();
+            let kind = kind.map_or("messages with no kind".into(), |it| format!("the kind {it:?}"));
+            let reason = Failure::reject(format!("there is no handler for {kind}")).reason;
+            round.bury(row, row.tries, reason);
+            stopped.add(row);
+            round.write_changes().await;
+            return 1;
+        };
+
+        let one_less = |count: usize| count.checked_sub(1);
+        let is_alone = row.table == Table::Parked
+            || to_run_alone.fetch_update(Ordering::Relaxed, Ordering::Relaxed, one_less).is_ok();
+        let joins = |next: &&&Row| {
+            !stopped.includes(next) && self.handler(next).is_some_and(|it| it.kind == handler.kind)
+        };
+        let room = if is_alone || !handler.takes_batches() { 1 } else { self.batch_max };
+        let batch = &rows[..rows.iter().take(room).take_while(joins).count()];
+        if batch.len() > 1 {
+            if self.dispatch_batch(round, handler, batch).await {
+                return batch.len();
+            }
+            to_run_alone.store(batch.len(), Ordering::Relaxed);
+            return 0;
+        }
+        let tries = Tries { crashes: self.suspects.crashes(row, is_suspect), ..row.tries };
+        if !self.dispatch(round, handler, row, tries).await {
+            stopped.add(row);
+            round.write_changes().await;
+        }
+        1
+    }
+
+    fn handler(&self, row: &Row) -> Option<&Handler<S::Connection>> {
+        let of_kind = |kind| self.handlers.iter().find(|handler| handler.kind == kind);
+        of_kind(row.message.kind.as_deref()).or_else(|| of_kind(None))
+    }
+
+    /// Returns `false` if one of the messages may be at fault.
+    async fn dispatch_batch(
+        &self,
+        round: &mut Round,
+        handler: &Handler<S::Connection>,
+        rows: &[&Row],
+    ) -> bool {
+        let environment = round.environment().clone();
+        let run = async {
+            match round.may_deliver() {
+                true => Some(attempt(&*self.store, &handler.work, round, rows).await),
+                false => None,
+            }
+        };
+        match self.in_turn(&environment, 0, run).await {
+            None => {}
+            Some(Attempt::Done) => round.committed(),
+            Some(Attempt::Interrupted) => round.lose_lease(),
+            Some(Attempt::Failed(failure)) if failure.kind == FailureKind::Unavailable => {
+                round.stop_for(failure);
+            }
+            Some(Attempt::Failed(_)) => return false,
+        }
+        true
+    }
+
     /// Returns whether the message took effect.
     async fn dispatch(
         &self,
-        environment: &Environment,
         round: &mut Round,
+        handler: &Handler<S::Connection>,
         row: &Row,
         tries: Tries,
     ) -> bool {
+        let environment = round.environment().clone();
         if tries.crashes >= environment.settings.crashes_max {
             let reason = format!("{} processes in a row crashed while handling it", tries.crashes);
             round.bury(row, tries, reason);
@@ -91,14 +178,29 @@ impl<S: Transactional> Dispatcher<S> {
             round.mark(row, tries, CRASHED);
             return false;
         }
+        self.in_turn(&environment, tries.crashes, self.run(round, handler, row, tries)).await
+    }
 
-        let _turn = (self.suspects.turn(tries.crashes).await, self.slots.take(1).await);
-        let floor = self.suspects.floor(tries.crashes).await;
-        let run = self.run(round, row, tries);
+    /// Waits until a message with this many crashes may run, and then for `run`.
+    async fn in_turn<T>(
+        &self,
+        environment: &Environment,
+        crashes: u32,
+        run: impl Future<Output = T>,
+    ) -> T {
+        let _place = self.places.acquire().await;
+        let _turn = (self.suspects.turn(crashes).await, self.slots.take(1).await);
+        let floor = self.suspects.floor(crashes).await;
         environment.stepping_aside(FLOOR_TIME_MAX, || drop(floor), run).await
     }
 
-    async fn run(&self, round: &mut Round, row: &Row, tries: Tries) -> bool {
+    async fn run(
+        &self,
+        round: &mut Round,
+        handler: &Handler<S::Connection>,
+        row: &Row,
+        tries: Tries,
+    ) -> bool {
         if !round.may_deliver() {
             return false;
         }
@@ -109,11 +211,11 @@ impl<S: Transactional> Dispatcher<S> {
         }
 
         let attempt = match round.may_deliver() {
-            true => self.attempt(round, row).await,
+            true => attempt(&*self.store, &handler.work, round, &[row]).await,
             false => Attempt::Interrupted,
         };
         let undecided = match &attempt {
-            Attempt::Committed => false,
+            Attempt::Done => false,
             Attempt::Failed(failure) => failure.kind == FailureKind::Unavailable,
             Attempt::Interrupted => true,
         };
@@ -123,7 +225,7 @@ impl<S: Transactional> Dispatcher<S> {
             round.write_changes().await;
         }
         match attempt {
-            Attempt::Committed => {
+            Attempt::Done => {
                 round.committed();
                 return true;
             }
@@ -131,50 +233,5 @@ impl<S: Transactional> Dispatcher<S> {
             Attempt::Interrupted => round.lose_lease(),
         }
         false
-    }
-
-    async fn attempt(&self, round: &Round, row: &Row) -> Attempt {
-        let environment = round.environment();
-        let time_limit = environment.settings.handler_timeout;
-        let interrupted = |error| {
-            tracing::warn!(topic = %round.topic(), %error, "a handler's transaction was cut short");
-            Attempt::Interrupted
-        };
-        let mut transaction = match environment.store_call(self.store.begin(time_limit)).await {
-            Ok(transaction) => transaction,
-            Err(error) => return interrupted(error),
-        };
-
-        let steadiness = round.steadiness();
-        let run = async { self.handler.handle(transaction.connection(), &row.message).await };
-        let failure = match environment
-            .clock
-            .timeout(time_limit, AssertUnwindSafe(run).catch_unwind())
-            .await
-        {
-            Some(Ok(Ok(()))) => {
-                let commit = transaction.commit_if_leased(round.topic(), round.lease(), row.id());
-                return match environment.store_call(commit).await {
-                    Ok(Completion::Committed) => Attempt::Committed,
-                    Ok(Completion::Lost) => Attempt::Interrupted,
-                    Err(error) if error.kind() == StoreErrorKind::Unavailable => interrupted(error),
-                    Err(error) => Attempt::Failed(error.into()),
-                };
-            }
-            Some(Ok(Err(failure))) => failure,
-            Some(Err(_panic)) => Failure::retry("the handler panicked"),
-            // The time went on an outage or a freeze, not on the message.
-            None if round.steadiness() != steadiness => return Attempt::Interrupted,
-            // A statement may still be running, and a rollback would wait for it.
-            None => {
-                return Attempt::Failed(Failure::retry(format!(
-                    "the handler ran for over {time_limit:?}"
-                )));
-            }
-        };
-        // A lost connection may be an outage or the handler's own doing, so it spends no attempt.
-        // If the database is there after all, parking lets the lane's other keys go on.
-        let rollback = environment.store_call(transaction.rollback()).await;
-        Attempt::Failed(rollback.map_or_else(Failure::blocked, |()| failure))
     }
 }

@@ -1,57 +1,79 @@
 //! The consuming side: each message takes effect in the database once.
 //!
-//! [`intake`] moves messages from the broker into a local topic, dropping repeats. A relay then
-//! delivers that topic to its handler ([`dispatch`]), with the retries, order and dead letters of
-//! any other topic.
+//! [`intake`] moves messages from the broker into a local topic, dropping repeats; an outbox writes
+//! its listeners' there itself. A relay then delivers that topic to its handlers ([`dispatch`]),
+//! with the retries, order and dead letters of any other topic.
 
 mod arrival;
+mod attempt;
 mod dispatch;
+mod handler;
+mod ids;
 mod intake;
-mod purge;
+mod received;
+mod seen;
 mod suspects;
+mod wiring;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::sync::{Notify, Semaphore};
 
 use self::dispatch::Dispatcher;
+pub use self::handler::Handler;
 use self::intake::Intake;
+pub use self::received::{Payload, Received};
+pub use self::seen::SeenIds;
+use self::wiring::Wired;
 use crate::broker::Broker;
-use crate::envelope::check_name;
 use crate::environment::{Environment, Stop};
-use crate::quota::Quota;
-use crate::relay::{self, Destination, Routes};
+use crate::relay::{self, Destination, Destinations};
+use crate::routing::Routing;
 use crate::store::{Topic, Transactional};
-use crate::{Clock, Envelope, Error, Failure, Settings, TokioClock};
+use crate::{Clock, Error, Settings, TokioClock};
 
-/// Applies one message inside a transaction on a connection of type `C`.
-#[async_trait]
-pub trait Handler<C>: Send + Sync + 'static {
-    /// What it writes through `connection`, enqueues included, commits once if it returns `Ok`, and
-    /// not at all otherwise. It may run more than once. A panic or a timeout spends an attempt.
-    async fn handle(&self, connection: &mut C, message: &Envelope) -> Result<(), Failure>;
+/// Gives messages to handlers. Any number of instances may share one database.
+pub struct Inbox<S: Transactional> {
+    pub(crate) store: Arc<S>,
+    pub(crate) clock: Arc<dyn Clock>,
+    pub(crate) settings: Settings,
+    /// Each with its consumer.
+    pub(crate) handlers: Vec<(Arc<str>, Handler<S::Connection>)>,
+    broker: Option<Arc<dyn Broker>>,
+    routing: Arc<Routing>,
+    hurry: Arc<Notify>,
 }
 
-type Route<C> = (Topic, Arc<dyn Handler<C>>);
-
-/// Consumes topics from a broker into handlers. Any number of instances may share one database.
-pub struct Inbox<S: Transactional> {
-    store: Arc<S>,
-    broker: Arc<dyn Broker>,
-    clock: Arc<dyn Clock>,
-    settings: Settings,
-    handlers: Vec<Route<S::Connection>>,
+impl<S: Transactional> Clone for Inbox<S> {
+    fn clone(&self) -> Self {
+        Self {
+            store: self.store.clone(),
+            clock: self.clock.clone(),
+            settings: self.settings.clone(),
+            handlers: self.handlers.clone(),
+            broker: self.broker.clone(),
+            routing: self.routing.clone(),
+            hurry: self.hurry.clone(),
+        }
+    }
 }
 
 impl<S: Transactional> Inbox<S> {
-    /// An inbox with the default settings, and no handler yet.
-    pub fn new(store: impl Into<Arc<S>>, broker: Arc<dyn Broker>) -> Self {
-        let (clock, settings) = (TokioClock::shared(), Settings::default());
-        Self { store: store.into(), broker, clock, settings, handlers: Vec::new() }
+    /// An inbox with the default settings, and no broker or handler yet. For listeners, start
+    /// from [`Outbox::inbox`](crate::Outbox::inbox).
+    pub fn new(store: impl Into<Arc<S>>) -> Self {
+        let (store, clock) = (store.into(), TokioClock::shared());
+        let (settings, handlers, broker, routing, hurry) = Default::default();
+        Self { store, clock, settings, handlers, broker, routing, hurry }
+    }
+
+    /// Subscribes to `broker` for each consumer and topic that is not a listener's.
+    pub fn with_broker(mut self, broker: Arc<dyn Broker>) -> Self {
+        self.broker = Some(broker);
+        self
     }
 
     /// Replaces the settings.
@@ -66,15 +88,15 @@ impl<S: Transactional> Inbox<S> {
         self
     }
 
-    /// Gives `topic`'s messages to `handler`. Each message takes effect once for each `consumer`,
-    /// however many instances run under that name.
-    pub fn handle(
-        mut self,
-        consumer: &str,
-        topic: &str,
-        handler: impl Handler<S::Connection>,
-    ) -> Self {
-        self.handlers.push((Topic::local(consumer, topic), Arc::new(handler)));
+    pub(crate) fn fed_by(self, routing: Arc<Routing>, hurry: Arc<Notify>) -> Self {
+        Self { routing, hurry, ..self }
+    }
+
+    /// Adds a handler to `consumer`. Each message takes effect once for each consumer, however
+    /// many instances run under that name, and a key's messages keep their order across its
+    /// handlers. The name is stored with its messages, so keep it.
+    pub fn handle(mut self, consumer: &str, handler: Handler<S::Connection>) -> Self {
+        self.handlers.push((consumer.into(), handler));
         self
     }
 
@@ -86,54 +108,45 @@ impl<S: Transactional> Inbox<S> {
         stop.request_on(shutdown, self.run_until(stop.clone())).await
     }
 
-    async fn run_until(self, stop: Arc<Stop>) -> Result<(), Error> {
+    pub(crate) fn wire(&self) -> Result<BTreeMap<Topic, Wired<S::Connection>>, Error> {
         self.settings.check()?;
-        let destinations = self.destinations()?;
-        let Self { store, broker, clock, settings, .. } = self;
-        let environment = Environment { store, clock: clock.clone(), settings };
+        wiring::wire(&self.handlers, &self.routing, self.broker.is_some(), &self.settings)
+    }
+
+    async fn run_until(self, stop: Arc<Stop>) -> Result<(), Error> {
+        let topics = self.wire()?;
+        let Self { store, broker, clock, settings, hurry, .. } = self;
+        let settings = Arc::new(settings);
+        let environment = Environment { store: store.clone(), clock: clock.clone(), settings };
         if stop.unless_requested(environment.verify()).await.transpose()?.is_none() {
             return Ok(());
         }
 
-        let admitted = Arc::new(Notify::new());
         let tasks = FuturesUnordered::new();
-        for topic in destinations.keys() {
-            let intake = Intake {
-                environment: environment.clone(),
-                broker: broker.clone(),
-                topic: topic.clone(),
-                admitted: admitted.clone(),
-                stop: stop.clone(),
-            };
-            tasks.push(clock.start(intake.run()));
+        let suspects = Arc::default();
+        let extra_slots = Arc::new(Semaphore::new(environment.settings.extra_handlers_max));
+        let mut dispatchers = BTreeMap::<_, Arc<dyn Destination>>::new();
+        for (topic, Wired { handlers, is_listener }) in topics {
+            if let Some(broker) = broker.clone().filter(|_| !is_listener) {
+                let (environment, topic) = (environment.clone(), topic.clone());
+                let (admitted, stop) = (hurry.clone(), stop.clone());
+                let intake = Intake { environment, broker, topic, admitted, stop };
+                tasks.push(clock.start(intake.run()));
+            }
+            let settings = environment.of_topic(&topic).settings;
+            let dispatcher =
+                Dispatcher::new(store.clone(), handlers, &settings, &extra_slots, &suspects);
+            dispatchers.insert(topic, Arc::new(dispatcher));
         }
-        let routes = Routes::Handlers(destinations);
-        let consumers = routes.consumers().into_iter().flatten().collect();
-        tasks.push(clock.start(purge::run(environment.clone(), consumers, stop.clone())));
-        tasks.push(clock.start(relay::deliver(environment, routes, admitted, stop)));
+        let destinations = Destinations::Handlers(dispatchers);
+        for consumer in destinations.consumers().into_iter().flatten() {
+            let (environment, stop) = (environment.clone(), stop.clone());
+            tasks.push(clock.start(async move {
+                stop.unless_requested(ids::purge(&environment, &consumer)).await;
+            }));
+        }
+        tasks.push(clock.start(relay::deliver(environment, destinations, hurry, stop)));
         tasks.count().await;
         Ok(())
-    }
-
-    fn destinations(&self) -> Result<BTreeMap<Topic, Arc<dyn Destination>>, Error> {
-        let suspects = Arc::default();
-        let extra_slots = Arc::new(Semaphore::new(self.settings.extra_handlers_max));
-        let mut destinations = BTreeMap::<_, Arc<dyn Destination>>::new();
-        for (topic, handler) in &self.handlers {
-            let invalid = |reason: String| Error::Handler { topic: topic.to_string(), reason };
-            check_name("consumer", topic.consumer.as_deref().unwrap_or_default())
-                .and(check_name("topic", &topic.name))
-                .map_err(|error| invalid(error.to_string()))?;
-            let dispatcher = Dispatcher {
-                store: self.store.clone(),
-                handler: handler.clone(),
-                slots: Quota::new(1, &extra_slots),
-                suspects: Arc::clone(&suspects),
-            };
-            if destinations.insert(topic.clone(), Arc::new(dispatcher)).is_some() {
-                return Err(invalid("it already has one".to_owned()));
-            }
-        }
-        Ok(destinations)
     }
 }

@@ -8,12 +8,13 @@
 //! (scenarios/files/handler-kills-process.toml).
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use tokio::sync::RwLock;
 use uuid::Uuid;
 
+use crate::lock::lock;
 use crate::store::Row;
 
 const CRASHES_BEFORE_TAKING_TURNS: u32 = 2;
@@ -61,6 +62,6 @@ impl Suspects {
     }
 
     fn survivals(&self) -> MutexGuard<'_, BTreeMap<(i64, Uuid), u32>> {
-        self.survivals.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.survivals)
     }
 }

@@ -1,12 +1,13 @@
 //! The heartbeat: how long this relay's leases last, and which lanes are its share.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use tokio::sync::Notify;
 
 use crate::environment::Environment;
+use crate::lock::lock;
 use crate::store::{Member, RelayId, Topic};
 
 const BEATS_PER_LEASE: u32 = 5;
@@ -139,7 +140,7 @@ impl Membership {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 }
 

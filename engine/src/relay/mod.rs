@@ -3,6 +3,7 @@
 //! A relay runs a heartbeat ([`membership`]), one poll for all topics ([`poller`]), and a worker
 //! for each topic with messages ([`worker`]). The worker leases [`lanes`], reads a batch from each,
 //! and gives it to a [`Destination`] as one [`Round`]. It may [`follow`] a busy topic by itself.
+//! Each relay also takes part in the [`upkeep`] of the whole database.
 
 mod follow;
 mod lanes;
@@ -11,6 +12,7 @@ mod memory;
 mod poller;
 mod publish;
 mod round;
+mod upkeep;
 mod worker;
 
 use std::sync::Arc;
@@ -38,13 +40,13 @@ pub struct Relay {
 impl Relay {
     /// A relay with the default settings. See also [`Outbox::relay`](crate::Outbox::relay).
     pub fn new(store: Arc<dyn Store>, broker: Arc<dyn Broker>) -> Self {
-        let (clock, settings) = (TokioClock::shared(), Settings::default());
+        let (clock, settings) = (TokioClock::shared(), Arc::default());
         Self { environment: Environment { store, clock, settings }, broker, hurry: Arc::default() }
     }
 
     /// Replaces the settings.
     pub fn with_settings(mut self, settings: Settings) -> Self {
-        self.environment.settings = settings;
+        self.environment.settings = Arc::new(settings);
         self
     }
 
@@ -66,10 +68,10 @@ impl Relay {
     pub async fn run(self, shutdown: impl Future) -> Result<(), Error> {
         self.environment.settings.check()?;
         let stop = Arc::new(Stop::default());
-        let routes = Routes::Broker(Arc::new(Publisher(self.broker)));
+        let destinations = Destinations::Broker(Arc::new(Publisher(self.broker)));
         let work = async {
             if stop.unless_requested(self.environment.verify()).await.transpose()?.is_some() {
-                deliver(self.environment, routes, self.hurry, stop.clone()).await;
+                deliver(self.environment, destinations, self.hurry, stop.clone()).await;
             }
             Ok(())
         };
@@ -91,12 +93,12 @@ pub(crate) trait Destination: Send + Sync {
 }
 
 /// Which topics a relay serves, and their destinations.
-pub(crate) enum Routes {
+pub(crate) enum Destinations {
     Broker(Arc<dyn Destination>),
     Handlers(std::collections::BTreeMap<Topic, Arc<dyn Destination>>),
 }
 
-impl Routes {
+impl Destinations {
     fn destination(&self, topic: &Topic) -> Option<&Arc<dyn Destination>> {
         match self {
             Self::Broker(broker) => Some(broker),
@@ -130,7 +132,7 @@ struct Shared {
 /// Runs one relay until `stop`.
 pub(crate) async fn deliver(
     environment: Environment,
-    routes: Routes,
+    destinations: Destinations,
     hurry: Arc<Notify>,
     stop: Arc<Stop>,
 ) {
@@ -145,10 +147,13 @@ pub(crate) async fn deliver(
     let beating = shared.clone();
     let heartbeat =
         environment.clock.start(async move { beating.membership.beat(&beating.environment).await });
+    let keeping = shared.clone();
+    let upkeep = environment.clock.start(async move { upkeep::run(&keeping).await });
     tokio::select! {
         biased;
         () = heartbeat => {}
-        () = poller::run(&shared, &routes) => {}
+        () = upkeep => {}
+        () = poller::run(&shared, &destinations) => {}
     }
 
     match environment.store_call(environment.store.leave(relay)).await {

@@ -10,7 +10,7 @@ use futures_util::{FutureExt, StreamExt};
 use tokio::sync::mpsc;
 
 use super::worker::Worker;
-use super::{Routes, Shared};
+use super::{Destinations, Shared};
 use crate::environment::Environment;
 use crate::store::{Sighting, Topic};
 
@@ -20,10 +20,10 @@ const IDLE_LEASES_MAX: u32 = 6;
 const REST_PER_LANE: Duration = Duration::from_micros(50);
 
 /// Polls until a stop is requested, then gives the workers time to finish.
-pub(super) async fn run(shared: &Arc<Shared>, routes: &Routes) {
+pub(super) async fn run(shared: &Arc<Shared>, destinations: &Destinations) {
     let Environment { clock, settings, .. } = &shared.environment;
     let mut workers = Workers::default();
-    shared.stop.unless_requested(poll(shared, routes, &mut workers)).await;
+    shared.stop.unless_requested(poll(shared, destinations, &mut workers)).await;
 
     workers.mailboxes.clear();
     if clock.timeout(settings.shutdown_timeout, workers.running.count()).await.is_none() {
@@ -31,10 +31,10 @@ pub(super) async fn run(shared: &Arc<Shared>, routes: &Routes) {
     }
 }
 
-async fn poll(shared: &Arc<Shared>, routes: &Routes, workers: &mut Workers) {
+async fn poll(shared: &Arc<Shared>, destinations: &Destinations, workers: &mut Workers) {
     let environment = &shared.environment;
     let Environment { store, clock, settings } = environment;
-    let consumers = routes.consumers();
+    let consumers = destinations.consumers();
     let mut pause = settings.poll_min;
     loop {
         let survey = || store.survey(shared.membership.relay, &consumers);
@@ -45,7 +45,7 @@ async fn poll(shared: &Arc<Shared>, routes: &Routes, workers: &mut Workers) {
         shared.membership.set_blind(false);
         sightings.sort_by(|a, b| a.topic.cmp(&b.topic));
         for of_topic in sightings.chunk_by(|a, b| a.topic == b.topic) {
-            workers.tell(shared, routes, of_topic);
+            workers.tell(shared, destinations, of_topic);
         }
         workers.retire_idle(clock.now(), settings.lease * IDLE_LEASES_MAX);
 
@@ -80,10 +80,10 @@ struct Mailbox {
 
 impl Workers {
     /// Passes one topic's sightings to its worker, starting one if need be.
-    fn tell(&mut self, shared: &Arc<Shared>, routes: &Routes, sightings: &[Sighting]) {
+    fn tell(&mut self, shared: &Arc<Shared>, destinations: &Destinations, sightings: &[Sighting]) {
         let Some(Sighting { topic, .. }) = sightings.first() else { return };
         // With no handler here the messages stay pending, for an instance that has one.
-        let Some(destination) = routes.destination(topic) else { return };
+        let Some(destination) = destinations.destination(topic) else { return };
         let clock = &shared.environment.clock;
         let mailbox = self.mailboxes.entry(topic.clone()).or_insert_with(|| {
             let (sender, receiver) = mpsc::channel(1);

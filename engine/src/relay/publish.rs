@@ -47,7 +47,7 @@ impl Destination for Publisher {
             };
             for (place, row) in rows.by_ref().take(run.len()).enumerate() {
                 if place < outcome.confirmed {
-                    round.confirmed(row);
+                    round.confirmed(row, outcome.positions.get(place).copied());
                 } else if let Some(failure) =
                     failure.as_ref().filter(|_| place == outcome.confirmed)
                 {
@@ -65,7 +65,7 @@ impl Publisher {
         // The broker keeps its own deadlines. This one is for an adapter that does not.
         clock.timeout(settings.broker_timeout * 3, publish).await.unwrap_or_else(|| {
             let failure = Some(Failure::unknown("the broker's client did not return"));
-            vec![RunOutcome { confirmed: 0, failure }; runs.len()]
+            vec![RunOutcome::new(0, failure); runs.len()]
         })
     }
 }

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::lanes::Turn;
 use super::{Destination, Shared};
+use crate::broker::Position;
 use crate::environment::Environment;
 use crate::store::{
     Change, Fence, Lease, Row, RowId, StoreErrorKind, Table, Topic, Tries, Verdict,
@@ -28,17 +30,25 @@ pub(super) struct Outcome {
 
 pub(crate) struct Round {
     shared: Arc<Shared>,
+    /// With the topic's own settings.
+    environment: Environment,
     topic: Topic,
     turn: Turn,
     /// Decided, and not yet written.
     changes: Vec<Change>,
+    has_parked: bool,
     outcome: Outcome,
 }
 
 impl Round {
-    pub(super) fn new(shared: Arc<Shared>, topic: Topic, turn: Turn) -> Self {
+    pub(super) fn new(
+        shared: Arc<Shared>,
+        environment: Environment,
+        topic: Topic,
+        turn: Turn,
+    ) -> Self {
         let outcome = Outcome { after_crash: turn.after_crash, ..Outcome::default() };
-        Self { shared, topic, turn, changes: Vec::new(), outcome }
+        Self { shared, environment, topic, turn, changes: Vec::new(), has_parked: false, outcome }
     }
 
     pub(super) async fn run(
@@ -86,7 +96,7 @@ impl Round {
     }
 
     pub fn environment(&self) -> &Environment {
-        &self.shared.environment
+        &self.environment
     }
 
     pub fn topic(&self) -> &Topic {
@@ -119,12 +129,33 @@ impl Round {
     }
 
     /// The broker has `row`.
-    pub fn confirmed(&mut self, row: &Row) {
+    pub fn confirmed(&mut self, row: &Row, position: Option<Position>) {
         self.committed();
-        match row.table {
-            Table::Outbox => self.outcome.confirmed.push(row.id()),
-            Table::Parked => self.changes.push(Change::Delivered(row.id())),
+        match self.completion(row, position) {
+            Change::Delivered(row @ RowId { table: Table::Outbox, .. }) => {
+                self.outcome.confirmed.push(row)
+            }
+            change => self.changes.push(change),
         }
+    }
+
+    /// Deals with a delivered row now.
+    pub async fn complete(&mut self, row: &Row) {
+        self.changes.push(self.completion(row, None));
+        self.write_changes().await;
+    }
+
+    /// What becomes of `row` once it is delivered.
+    pub fn completion(&self, row: &Row, position: Option<Position>) -> Change {
+        match self.environment.settings.archive_for {
+            Duration::ZERO => Change::Delivered(row.id()),
+            retention => Change::Archived { row: row.id(), position, retention },
+        }
+    }
+
+    /// Ends the round, and has the topic back off.
+    pub fn stop_for(&mut self, outage: Failure) {
+        self.outcome.outage = Some(outage);
     }
 
     /// A message was delivered, and its row is dealt with.
@@ -145,7 +176,7 @@ impl Round {
         let spared = Tries { attempts: row.tries.attempts, crashes: 0 };
         let blamed = Tries { attempts: spared.attempts.saturating_add(1), ..spared };
         let (tries, delay) = match failure.kind {
-            FailureKind::Unavailable => return self.outcome.outage = Some(failure),
+            FailureKind::Unavailable => return self.stop_for(failure),
             FailureKind::Retry if blamed.attempts < settings.attempts_max => {
                 (blamed, environment.retry_delay(blamed.attempts))
             }
@@ -159,7 +190,7 @@ impl Round {
             },
         };
         // A batch can fail whole, so only its first is logged.
-        if row.table == Table::Outbox && self.changes.is_empty() {
+        if row.table == Table::Outbox && !std::mem::replace(&mut self.has_parked, true) {
             let reason = loggable_reason(&self.topic, &failure.reason);
             tracing::warn!(topic = %self.topic, id = %row.message.id, kind = ?failure.kind, reason, "message parked");
         }
@@ -168,15 +199,16 @@ impl Round {
 
     /// Parks `row` with these counts, due at once.
     pub fn mark(&mut self, row: &Row, tries: Tries, reason: &str) {
-        let (delay, reason) = (std::time::Duration::ZERO, reason.to_owned());
+        let (delay, reason) = (Duration::ZERO, reason.to_owned());
         self.changes.push(Change::Retry { row: row.id(), tries, delay, reason });
     }
 
     /// Makes `row` a dead letter.
     pub fn bury(&mut self, row: &Row, tries: Tries, reason: String) {
+        let holds_key = self.environment.settings.dead_holds_key;
         let logged = loggable_reason(&self.topic, &reason);
-        tracing::error!(topic = %self.topic, id = %row.message.id, reason = logged, "message is dead, and holds its key");
-        self.changes.push(Change::Dead { row: row.id(), tries, reason });
+        tracing::error!(topic = %self.topic, id = %row.message.id, reason = logged, holds_key, "message is dead");
+        self.changes.push(Change::Dead { row: row.id(), tries, reason, holds_key });
     }
 
     /// Writes what has been decided so far.
@@ -188,7 +220,7 @@ impl Round {
         // A write with no answer may land at any later time. That is harmless for a delete. Any
         // other could undo newer work, so the lane needs a new epoch first
         // (scenarios/files/late-write.toml).
-        let only_deletes = changes.iter().all(|change| matches!(change, Change::Delivered(_)));
+        let only_deletes = changes.iter().all(Change::is_delivery);
         let gives_up = |kind| kind == StoreErrorKind::Unavailable && !only_deletes;
         let environment = self.environment();
         let revise = || environment.store.revise_if_leased(&self.topic, self.lease(), &changes);

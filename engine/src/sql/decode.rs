@@ -28,6 +28,19 @@ const HELD: &str = "CASE
 /// The place of the first column that a query adds to those of a parked row.
 pub const AFTER_PARKED: usize = 13;
 
+/// The same for a row of neither table.
+pub const AFTER_MESSAGE: usize = 11;
+
+/// Defines `{columns}` for a table that has no lanes, so that its rows read like the outbox's.
+pub fn with_unqueued_columns<'a>(
+    statement: Statement<'a>,
+    sequence: &str,
+    enqueued_at: &str,
+) -> Statement<'a> {
+    let message = "r.id, r.message_key, r.kind, r.headers, r.payload";
+    statement.piece("columns", format!("0, {sequence}, {message}, NULL, {enqueued_at}, NULL, 0"))
+}
+
 /// Defines the piece `{columns}`, which [`Record::row`] reads.
 pub fn with_columns(statement: Statement, table: Table) -> Statement {
     let columns = match table {
@@ -85,6 +98,11 @@ impl<DB: Dialect> Record<DB> {
     /// Text that the store wrote itself.
     pub fn text(&self, column: usize) -> Result<Option<String>> {
         Ok(self.bytes(column)?.map(|bytes| String::from_utf8_lossy(bytes).into_owned()))
+    }
+
+    /// JSON that the store wrote itself.
+    pub fn json<T: serde::de::DeserializeOwned>(&self, column: usize) -> Result<T> {
+        serde_json::from_slice(self.bytes(column)?.unwrap_or_default()).map_err(|_| altered())
     }
 
     pub fn maybe_id(&self, column: usize) -> Result<Option<Uuid>> {

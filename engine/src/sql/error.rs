@@ -8,37 +8,39 @@ use crate::store::{StoreError, StoreErrorKind};
 
 impl From<sqlx::Error> for StoreError {
     fn from(error: sqlx::Error) -> Self {
-        use sqlx::Error::*;
-        let refused = |text: String| Self::new(StoreErrorKind::Refused, text);
-        match &error {
-            Database(answer) => match classify(&**answer) {
-                // Only the text is kept: the driver's own error may hold the whole row.
-                (StoreErrorKind::Refused, quotes_data) => refused(describe(&**answer, quotes_data)),
-                (kind, _) => Self::new(kind, error),
-            },
-            Io(_) | Tls(_) | Protocol(_) | Configuration(_) | PoolTimedOut | PoolClosed
-            | WorkerCrashed | BeginFailed => Self::new(StoreErrorKind::Unavailable, error),
-            // A decoder may quote what it could not read.
-            ColumnDecode { index, .. } => refused(format!("column {index} could not be decoded")),
-            Decode(_) => refused("a value could not be decoded".into()),
-            _ => Self::new(StoreErrorKind::Refused, error),
+        match diagnose(&error) {
+            (kind, Some(text)) => Self::new(kind, text),
+            (kind, None) => Self::new(kind, error),
         }
     }
 }
 
-/// Lets a handler use `?` on its own statements. An outage, a deadlock or a lock timeout does not
+/// Its kind, and a text to use instead if the driver's own may hold a value.
+fn diagnose(error: &sqlx::Error) -> (StoreErrorKind, Option<String>) {
+    use sqlx::Error::*;
+    let refused = |text: String| (StoreErrorKind::Refused, Some(text));
+    match error {
+        Database(answer) => match classify(&**answer) {
+            (StoreErrorKind::Refused, quotes_data) => refused(describe(&**answer, quotes_data)),
+            (kind, _) => (kind, None),
+        },
+        Io(_) | Tls(_) | Protocol(_) | Configuration(_) | PoolTimedOut | PoolClosed
+        | WorkerCrashed | BeginFailed => (StoreErrorKind::Unavailable, None),
+        ColumnDecode { index, .. } => refused(format!("column {index} could not be decoded")),
+        Decode(_) => refused("a value could not be decoded".into()),
+        _ => (StoreErrorKind::Refused, None),
+    }
+}
+
+/// What `?` on a handler's own statement means. An outage, a deadlock or a lock timeout does not
 /// count against the message; anything else spends an attempt.
-impl From<sqlx::Error> for Failure {
-    fn from(error: sqlx::Error) -> Self {
-        if is_statements_fault(&error) {
-            return Self::retry(error);
-        }
-        let error = StoreError::from(error);
-        match error.kind() {
-            // It may be a slip in one branch of the handler, which must not stop the whole topic.
-            StoreErrorKind::Schema => Self::retry(error),
-            _ => error.into(),
-        }
+pub(crate) fn failure(error: &sqlx::Error) -> Failure {
+    let (kind, text) = diagnose(error);
+    let text = text.unwrap_or_else(|| error.to_string());
+    // A missing table may be a slip in one branch of the handler, which must not stop the topic.
+    match kind == StoreErrorKind::Schema || is_statements_fault(error) {
+        true => Failure::retry(text),
+        false => StoreError::new(kind, text).into(),
     }
 }
 

@@ -20,17 +20,20 @@ impl<DB: Dialect> Transaction<DB::Connection> for Session<DB> {
         self: Box<Self>,
         topic: &Topic,
         lease: Lease,
-        row: RowId,
+        deliveries: &[Change],
     ) -> Result<Completion> {
-        if let (Table::Outbox, Some(script)) = (row.table, DB::complete(topic, lease, row)) {
+        if let &[Change::Delivered(row @ RowId { table: Table::Outbox, .. })] = deliveries
+            && let Some(script) = DB::complete(topic, lease, row)
+        {
             return complete_at_once(*self, script).await;
         }
         let mut session = take_back(*self).await?;
         // Deleting a parked row may make the next one due, which must not race with its parking.
-        let mode = if row.table == Table::Parked { Lock::Exclusive } else { Lock::Shared };
+        let has_parked = deliveries.iter().any(|change| change.row().table == Table::Parked);
+        let mode = if has_parked { Lock::Exclusive } else { Lock::Shared };
         let is_leased = !lock(&mut session, topic, &[lease], mode).await?.is_empty();
-        let delivered = [Change::Delivered(row)];
-        if is_leased && settle::apply(&mut session, topic, lease.lane, &delivered).await? == 1 {
+        let all = deliveries.len() as u64;
+        if is_leased && settle::apply(&mut session, topic, lease.lane, deliveries).await? == all {
             session.commit().await.map(|()| Completion::Committed)
         } else {
             session.rollback().await.map(|()| Completion::Lost)

@@ -4,13 +4,13 @@ use std::sync::atomic::Ordering;
 
 use super::session::request;
 use super::statement::{Statement, Value, sql};
-use super::{Dialect, SqlStore};
+use super::{Dialect, SqlStore, parts};
 use crate::Envelope;
 
 pub const MESSAGE_COLUMNS: &str = "id, topic, message_key, kind, headers, payload";
 
 /// SQLite takes 32,766 parameters.
-const ROWS_MAX: usize = 2000;
+pub const ROWS_MAX: usize = 2000;
 /// Too large a request ends a MySQL connection, which would look like an outage.
 const BYTES_MAX: usize = 2 * 1024 * 1024;
 
@@ -28,10 +28,53 @@ pub fn message<'a>(topic: &'a str, message: &'a Envelope, payload: &'a [u8]) -> 
     ]
 }
 
+/// A message on its way into the outbox table.
+pub struct Addressed<'a> {
+    /// Empty for the broker.
+    pub consumer: &'a str,
+    pub topic: &'a str,
+    pub message: &'a Envelope,
+    /// The values for the insert's further columns.
+    pub further: Vec<Value<'a>>,
+}
+
+impl<'a> Addressed<'a> {
+    pub fn new(consumer: &'a str, message: &'a Envelope) -> Self {
+        Self { consumer, topic: &message.topic, message, further: Vec::new() }
+    }
+}
+
+/// Inserts messages for any consumers. `further` names more columns, each after a comma.
+pub async fn addressed<DB: Dialect>(
+    store: &SqlStore<DB>,
+    connection: &mut DB::Connection,
+    further: &str,
+    messages: Vec<Addressed<'_>>,
+) -> sqlx::Result<()> {
+    let (columns, mut whole) = (format!("{MESSAGE_COLUMNS}, consumer{further}"), Vec::new());
+    for Addressed { consumer, topic, message: envelope, further } in messages {
+        let (payload, rest) = match consumer {
+            "" => (&*envelope.payload, None),
+            _ => parts::split::<DB>(&envelope.payload),
+        };
+        let mut row = message(topic, envelope, payload);
+        row.extend([consumer.into()].into_iter().chain(further));
+        match rest {
+            None => whole.push(row),
+            Some(rest) => {
+                rows(store, connection, &columns, std::mem::take(&mut whole)).await?;
+                rows(store, connection, &columns, vec![row]).await?;
+                parts::append(store, connection, envelope, rest).await?;
+            }
+        }
+    }
+    rows(store, connection, &columns, whole).await
+}
+
+/// Inserts into the outbox table.
 pub async fn rows<DB: Dialect>(
     store: &SqlStore<DB>,
     connection: &mut DB::Connection,
-    table: &str,
     columns: &str,
     rows: Vec<Vec<Value<'_>>>,
 ) -> sqlx::Result<()> {
@@ -48,7 +91,8 @@ pub async fn rows<DB: Dialect>(
         let last_rows = &store.shared.inserted_rows;
         let recurs =
             batch.len() > 1 && last_rows.swap(batch.len(), Ordering::Relaxed) == batch.len();
-        let insert = statement::<DB>(table, batch).piece("table", table).piece("columns", columns);
+        let insert = statement::<DB>("{outbox}", columns, batch);
+        let insert = insert.piece("lane_column", ", lane").piece("lane_value", ", {own_lane}");
         let mut request = request(&insert, &store.shared.names)?;
         request.recurs |= recurs;
         DB::execute(connection, request).await?;
@@ -56,10 +100,16 @@ pub async fn rows<DB: Dialect>(
     Ok(())
 }
 
-fn statement<'a, DB: Dialect>(table: &str, rows: Vec<Vec<Value<'a>>>) -> Statement<'a> {
+/// One insert, which ends with the piece `{then}`.
+pub fn statement<'a, DB: Dialect>(
+    table: &'a str,
+    columns: &'a str,
+    rows: Vec<Vec<Value<'a>>>,
+) -> Statement<'a> {
+    let insert = |template| sql(template).piece("table", table).piece("columns", columns);
     if !DB::HAS_ARRAYS {
         let rows = Value::list(rows.into_iter().map(Value::List));
-        return sql("INSERT INTO {table} ({columns}) VALUES :rows").bind("rows", rows);
+        return insert("INSERT INTO {table} ({columns}) VALUES :rows {then}").bind("rows", rows);
     }
     // One array for each column, so that one prepared statement serves any number of rows.
     let (count, mut rows) = (rows.len(), rows.into_iter());
@@ -73,12 +123,16 @@ fn statement<'a, DB: Dialect>(table: &str, rows: Vec<Vec<Value<'a>>>) -> Stateme
         values = columns.into_iter().map(Value::List).collect();
         source = "unnest({values})";
     }
+    let insert = insert(
+        "INSERT INTO {table} ({columns}{lane_column})
+        SELECT *{lane_value} FROM {source} AS r ({columns}) {then}",
+    );
+    with_values(insert.piece("source", source), values)
+}
+
+/// Defines the piece `{values}`, with a parameter for each.
+pub fn with_values<'a>(statement: Statement<'a>, values: Vec<Value<'a>>) -> Statement<'a> {
     let names: Vec<_> = (0..values.len()).map(|place| format!("v{place}")).collect();
-    let insert = sql(match table {
-        "{outbox}" => "INSERT INTO {table} ({columns}, lane) SELECT *, {own_lane} FROM {source}",
-        _ => "INSERT INTO {table} ({columns}) SELECT * FROM {source}",
-    });
-    let insert = insert.piece("source", format!("{source} AS r ({{columns}})"));
-    let insert = insert.piece("values", format!(":{}", names.join(", :")));
-    names.into_iter().zip(values).fold(insert, |insert, (name, value)| insert.bind(name, value))
+    let statement = statement.piece("values", format!(":{}", names.join(", :")));
+    names.into_iter().zip(values).fold(statement, |all, (name, value)| all.bind(name, value))
 }

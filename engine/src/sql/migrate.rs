@@ -1,12 +1,11 @@
 //! Creating the tables, and checking that they are the ones that this code knows.
 
-use futures_util::TryStreamExt;
 use sqlx::Connection;
 
-use super::decode::{Record, number};
+use super::decode::number;
 use super::dialect::Purpose;
 use super::link::connect;
-use super::session::request;
+
 use super::statement::{Statement, sql};
 use super::{Dialect, Result, SqlStore};
 use crate::store::{StoreError, StoreErrorKind};
@@ -21,8 +20,9 @@ const VERSION: &str = "SELECT coalesce(max(version), 0) FROM {migrations}";
 
 /// One column that is each table's own, so that a stranger by the same name does not pass, and any
 /// function that the store calls.
-const PROBE: &str = "SELECT o.lane, p.line, l.epoch, r.topics, i.stamped_at, h.purged_up_to
-    {routines} FROM {outbox} o, {parked} p, {lanes} l, {relays} r, {inbox} i, {horizons} h WHERE 1 = 0";
+const PROBE: &str = "SELECT o.lane, p.line, l.epoch, r.topics, i.stamped_at, h.purged_up_to,
+    s.consumers, a.broker_offset {routines} FROM {outbox} o, {parked} p, {lanes} l, {relays} r,
+    {inbox} i, {horizons} h, {scheduled} s, {archive} a WHERE 1 = 0";
 
 /// What a migration did. The versions are equal if it had nothing to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,8 +84,7 @@ impl<DB: Dialect> SqlStore<DB> {
         connection: &mut DB::Connection,
         query: Statement<'_>,
     ) -> Result<u32> {
-        let rows = DB::fetch(connection, request(&query, &self.shared.names)?);
-        number::<DB, _>(&rows.map_ok(Record).try_collect::<Vec<_>>().await?)
+        number(&self.fetch_on(connection, &query).await?)
     }
 }
 

@@ -28,17 +28,20 @@
 //! # fn main() {}
 //! ```
 
+mod archive;
 mod chart;
 mod decode;
 mod dialect;
 mod error;
 mod floors;
 mod handler;
+mod ids;
 mod inbox;
 mod insert;
 mod leases;
 mod link;
 mod migrate;
+mod named;
 mod open;
 mod operator;
 mod options;
@@ -46,16 +49,19 @@ mod packed;
 mod parts;
 mod pool;
 mod read;
+mod scheduled;
 mod session;
 mod settle;
 mod statement;
 mod store;
 mod survey;
+mod testing;
 mod turnstile;
 
 pub use sqlx;
 
 pub use self::dialect::Dialect;
+pub(crate) use self::error::failure;
 pub use self::migrate::{Migrated, SCHEMA_VERSION};
 pub use self::open::{AnyStore, open};
 pub use self::options::{ConfigError, Options};

@@ -3,22 +3,24 @@
 use std::collections::BTreeSet;
 
 use async_trait::async_trait;
+use uuid::Uuid;
 
 use super::decode::{AFTER_PARKED, verdict_name, with_columns};
 use super::dialect::Purpose;
 use super::statement::{LIST_MAX, Statement, Value, sql};
-use super::{Dialect, Result, SqlStore, parts};
-use crate::store::{Counts, DeadLetter, DeadLetters, Row, Selection, Table, Verdict};
+use super::{Dialect, Result, SqlStore, archive, parts};
+use crate::store::{Archived, Counts, DeadLetter, DeadLetters, Row, Selection, Table, Verdict};
 
 #[async_trait]
 impl<DB: Dialect> DeadLetters for SqlStore<DB> {
     async fn counts(&self) -> Result<Counts> {
         let count = sql("SELECT (SELECT count(*) FROM {outbox}), count(*),
-            count(CASE WHEN {is_dead} THEN 1 END) FROM {parked} r");
+            count(CASE WHEN {is_dead} THEN 1 END), (SELECT count(*) FROM {scheduled}) FROM {parked} r");
         let records = self.query(Purpose::Inspect, count).await?;
         let Some(record) = records.first() else { return Ok(Counts::default()) };
         let (pending, all_parked, dead) = (record.int(0)?, record.int::<u64>(1)?, record.int(2)?);
-        Ok(Counts { pending, parked: all_parked - dead, dead })
+        let scheduled = record.int(3)?;
+        Ok(Counts { pending, parked: all_parked - dead + scheduled, dead, scheduled })
     }
 
     async fn list(
@@ -57,6 +59,10 @@ impl<DB: Dialect> DeadLetters for SqlStore<DB> {
         }
         session.commit().await?;
         Ok(decided)
+    }
+
+    async fn archived(&self, id: Uuid) -> Result<Vec<Archived>> {
+        archive::find(self, id).await
     }
 }
 

@@ -4,7 +4,7 @@
 //! bytes. Here no message may be much over its share of them, and so nothing need be counted.
 
 use std::collections::BTreeSet;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use bytes::Bytes;
 use uuid::Uuid;
@@ -12,6 +12,7 @@ use uuid::Uuid;
 use super::Dialect;
 use super::decode::Record;
 use super::statement::{Statement, sql};
+use crate::lock::lock;
 use crate::store::{Limit, Row, Table, Topic, Tries};
 use crate::{Envelope, Timestamp};
 
@@ -59,7 +60,7 @@ impl SmallTopics {
     }
 
     fn topics(&self) -> MutexGuard<'_, BTreeSet<Topic>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }
 

@@ -1,11 +1,11 @@
-//! Received payloads that are too large for one request.
+//! Local payloads that are too large for one request.
 //!
 //! MariaDB can neither take nor put together a value over its `max_allowed_packet`. So the message's
 //! row holds the first part, and a table of its own holds the rest. A payload in a local row that is
 //! exactly one part long always has a further part, which may be empty.
 
 use super::dialect::Purpose;
-use super::session::Session;
+
 use super::statement::{Statement, Value, sql};
 use super::{Dialect, Result, SqlStore};
 use crate::Envelope;
@@ -21,17 +21,18 @@ pub fn split<DB: Dialect>(payload: &[u8]) -> (&[u8], Option<&[u8]>) {
 
 /// Stores the rest of `message`, whose row must be the only one of the last insert.
 pub async fn append<DB: Dialect>(
-    session: &mut Session<DB>,
+    store: &SqlStore<DB>,
+    connection: &mut DB::Connection,
     message: &Envelope,
     rest: &[u8],
-) -> Result<()> {
+) -> sqlx::Result<()> {
     let (mut rest, mut place) = (Some(rest), 0_usize);
     while let Some((part, after)) = rest.map(split::<DB>) {
         (rest, place) = (after, place + 1);
         let insert = sql("INSERT INTO {parts} (sequence, id, place, part)
             VALUES (LAST_INSERT_ID(), :id, :place, :part)");
         let insert = insert.bind("id", message.id).bind("place", place);
-        session.execute(insert.bind("part", Value::Bytes(part))).await?;
+        store.execute_on(connection, &insert.bind("part", Value::Bytes(part))).await?;
     }
     Ok(())
 }
@@ -65,10 +66,11 @@ pub async fn purge<DB: Dialect>(store: &SqlStore<DB>) -> Result<()> {
     if DB::PART_BYTES.is_none() {
         return Ok(());
     }
-    // One statement, so that a row on its way from one table to the other is seen in either.
+    // One statement, so that a row on its way from one table to another is seen in one.
     let gone = sql("SELECT p.sequence, p.id FROM {parts} p WHERE p.place = 1
         AND NOT EXISTS (SELECT 1 FROM {outbox} r WHERE r.sequence = p.sequence)
-        AND NOT EXISTS (SELECT 1 FROM {parked} r WHERE r.sequence = p.sequence)");
+        AND NOT EXISTS (SELECT 1 FROM {parked} r WHERE r.sequence = p.sequence)
+        AND NOT EXISTS (SELECT 1 FROM {archive} r WHERE r.id = p.id AND r.sequence = p.sequence)");
     for record in store.query(Purpose::Read, gone).await? {
         // A transaction each, so that a call that runs out of time keeps what it has done.
         let mut session = store.session(Purpose::Write).await?;

@@ -5,11 +5,13 @@
 //! future safe: the server rolls back, and no later call can inherit half a transaction.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
+
+use crate::lock::lock;
 
 /// A firewall may forget a quiet connection without telling either end.
 const IDLE_MAX: Duration = Duration::from_mins(1);
@@ -43,7 +45,7 @@ impl<C> Pool<C> {
     }
 
     fn idle(&self) -> MutexGuard<'_, VecDeque<(C, Instant)>> {
-        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.idle)
     }
 }
 

@@ -191,7 +191,7 @@ async fn whole_within<DB: Dialect>(
 }
 
 /// Drops all after the item that brings the size to the limit.
-fn cut<T>(items: &mut Vec<T>, limit: Limit, size: impl Fn(&T) -> usize) {
+pub fn cut<T>(items: &mut Vec<T>, limit: Limit, size: impl Fn(&T) -> usize) {
     let mut total = 0;
     let last = items.iter().position(|item| {
         total += size(item);

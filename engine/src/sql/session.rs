@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use futures_util::StreamExt;
+use futures_util::{StreamExt, TryStreamExt};
 
 use super::decode::Record;
 use super::dialect::{Purpose, Request};
@@ -71,6 +71,27 @@ impl<DB: Dialect> SqlStore<DB> {
         Ok(session)
     }
 
+    /// Runs a query on a connection that is not a session's.
+    pub(super) async fn fetch_on(
+        &self,
+        connection: &mut DB::Connection,
+        query: &Statement<'_>,
+    ) -> sqlx::Result<Vec<Record<DB>>> {
+        DB::fetch(connection, request(query, &self.shared.names)?)
+            .map_ok(Record)
+            .try_collect()
+            .await
+    }
+
+    /// The same for a write. Returns how many rows it changed.
+    pub(super) async fn execute_on(
+        &self,
+        connection: &mut DB::Connection,
+        write: &Statement<'_>,
+    ) -> sqlx::Result<u64> {
+        DB::execute(connection, request(write, &self.shared.names)?).await
+    }
+
     /// Runs one query on its own.
     pub(super) async fn query(
         &self,
@@ -136,8 +157,7 @@ impl<DB: Dialect> Session<DB> {
 
     /// Returns how many rows it changed.
     pub async fn execute(&mut self, statement: Statement<'_>) -> Result<u64> {
-        let request = request(&statement, &self.store.shared.names)?;
-        Ok(DB::execute(&mut self.link.connection, request).await?)
+        Ok(self.store.execute_on(&mut self.link.connection, &statement).await?)
     }
 
     /// Runs statements that have no parameters, in one round trip.

@@ -1,16 +1,15 @@
-//! Deleting and parking rows under a lease. Each statement names its rows by sequence and id.
+//! Deleting, archiving and parking rows under a lease. Each statement names its rows by sequence and id.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use serde_json::json;
-
 use super::decode::Record;
 use super::dialect::Purpose;
 use super::leases::{Lock, lock};
+use super::named::{Named, giving, in_order, naming};
 use super::session::Session;
-use super::statement::{LIST_MAX, Statement, Value, micros, sql};
-use super::{Dialect, Result, SqlStore};
+use super::statement::{LIST_MAX, Value, micros, sql};
+use super::{Dialect, Result, SqlStore, archive};
 use crate::store::{Change, Confirmed, Fence, Lease, RowId, Table, Topic, Tries};
 
 /// With a reason of 2,000 bytes each, these still fit in one request.
@@ -19,8 +18,6 @@ const DELETED_AT_ONCE_MAX: usize = 10_000;
 
 /// The delay of a dead row. A waiting row has none.
 const FOREVER: i64 = -1;
-const NEW_DUE_AT: &str = "CASE WHEN {new_delay} < 0 THEN {never} ELSE {now} + {new_delay} END";
-const NEW_DEFECT: &str = "CASE WHEN {new_delay} < 0 THEN NULL ELSE r.defect END";
 
 const MOVE: &str = "
     INSERT INTO {parked} (sequence, id, consumer, topic, lane, message_key, kind, headers, payload,
@@ -30,44 +27,59 @@ const MOVE: &str = "
         coalesce({new_attempts}, 0), coalesce({new_crashes}, 0), {new_reason}
     FROM {named} WHERE {is_named}";
 
-const UPDATE: &str = "{update_named}";
 const CHANGES: &str = "defect = {new_defect}, due_at = {new_due_at}, verdict = NULL,
     attempts = coalesce({new_attempts}, r.attempts), crashes = coalesce({new_crashes}, r.crashes),
     reason = coalesce({new_reason}, r.reason)";
 
-/// A row, and what it is to be parked with. What is `None` stays as it is, except for the delay.
-#[derive(Clone, Copy)]
-struct Named<'a> {
-    lane: u8,
-    row: RowId,
-    tries: Option<Tries>,
-    delay: Option<i64>,
-    reason: Option<&'a str>,
+/// What a row is parked with. A value that is not given stays as it is, except for the delay.
+const PARKING: [(&str, &str); 7] = [
+    ("new_attempts", "{given_0}"),
+    ("new_crashes", "{given_1}"),
+    ("new_delay", "{given_2}"),
+    ("new_reason", "{given_text}"),
+    ("new_due_at", "CASE WHEN {new_delay} < 0 THEN {never} ELSE {now} + {new_delay} END"),
+    ("new_defect", "CASE WHEN {new_delay} < 0 THEN NULL ELSE r.defect END"),
+    ("changes", CHANGES),
+];
+
+/// One lane's changes, by the statements that they need.
+#[derive(Default)]
+struct Sorted<'a> {
+    to_park: Vec<Named<'a>>,
+    to_archive: Vec<Named<'a>>,
+    to_delete: Vec<Named<'a>>,
+    /// These two are named as they will be once they are parked.
+    waiting: Vec<Named<'a>>,
+    leaving_line: Vec<Named<'a>>,
 }
 
-impl<'a> Named<'a> {
-    fn plain(lane: u8, row: RowId) -> Self {
-        Self { lane, row, tries: None, delay: None, reason: None }
-    }
-
-    /// `None` if the change deletes its row.
-    fn to_park(lane: u8, change: &'a Change) -> Option<Self> {
-        let (tries, delay, reason) = match change {
-            Change::Delivered(_) | Change::Discarded(_) => return None,
-            Change::Waiting(row) => return Some(Self::plain(lane, *row)),
-            Change::Retry { tries, delay, reason, .. } => (tries, micros(*delay), reason),
-            Change::Dead { tries, reason, .. } => (tries, FOREVER, reason),
+impl<'a> Sorted<'a> {
+    fn add(&mut self, lane: u8, change: &'a Change) {
+        let plain = Named::plain(lane, change.row());
+        let once_parked = Named::plain(lane, RowId { table: Table::Parked, ..plain.row });
+        let with = |tries: Tries, delay, reason: &'a String| Named {
+            numbers: [tries.attempts.into(), tries.crashes.into(), delay].map(Some),
+            text: Some(reason),
+            ..plain
         };
-        let (tries, delay, reason) = (Some(*tries), Some(delay), Some(reason.as_str()));
-        Some(Self { lane, row: change.row(), tries, delay, reason })
-    }
-
-    fn attempts(&self) -> Option<i64> {
-        self.tries.map(|tries| tries.attempts.into())
-    }
-
-    fn crashes(&self) -> Option<i64> {
-        self.tries.map(|tries| tries.crashes.into())
+        match change {
+            Change::Delivered(_) | Change::Discarded(_) => self.to_delete.push(plain),
+            &Change::Archived { row, position, retention } => {
+                self.to_archive.push(archive::to_copy(lane, row, position, retention));
+                self.to_delete.push(plain);
+            }
+            Change::Waiting(_) => {
+                self.to_park.push(plain);
+                self.waiting.push(once_parked);
+            }
+            Change::Retry { tries, delay, reason, .. } => {
+                self.to_park.push(with(*tries, micros(*delay), reason));
+            }
+            Change::Dead { tries, reason, holds_key, .. } => {
+                self.to_park.push(with(*tries, FOREVER, reason));
+                self.leaving_line.extend((!holds_key).then_some(once_parked));
+            }
+        }
     }
 }
 
@@ -149,31 +161,32 @@ pub async fn apply<DB: Dialect>(
     lane: u8,
     changes: &[Change],
 ) -> Result<u64> {
-    let (mut to_park, mut to_delete) = (Vec::new(), Vec::new());
-    for change in changes {
-        match Named::to_park(lane, change) {
-            Some(named) => to_park.push(named),
-            None => to_delete.push(Named::plain(lane, change.row())),
-        }
-    }
+    let mut sorted = Sorted::default();
+    changes.iter().for_each(|change| sorted.add(lane, change));
+    let Sorted { to_park, to_archive, to_delete, waiting, leaving_line } = sorted;
+
     let moved = in_order(to_park.clone(), Table::Outbox);
-    let updated = in_order(to_park.clone(), Table::Parked);
+    let updated = in_order(to_park, Table::Parked);
     for (template, table, rows) in
-        [(MOVE, Table::Outbox, &moved), (UPDATE, Table::Parked, &updated)]
+        [(MOVE, Table::Outbox, &moved), ("{update_named}", Table::Parked, &updated)]
     {
         if !rows.is_empty() {
-            let park = naming::<DB>(template, topic, table, rows).piece("changes", CHANGES);
-            let park = park.piece("new_due_at", NEW_DUE_AT).piece("new_defect", NEW_DEFECT);
+            let park = giving::<DB>(template, topic, table, rows);
+            let park = PARKING.into_iter().fold(park, |park, (name, text)| park.piece(name, text));
             session.execute(park).await?;
         }
     }
+    archive::copy(session, topic, &to_archive).await?;
 
-    // A line gets a waiting row at its head in two ways: one is added, or the head is deleted.
+    // A line gets a waiting row at its head in two ways: one is added, or the head leaves.
     let ended = in_order(to_delete.clone(), Table::Parked);
-    to_park.retain(|named| named.delay.is_none());
-    to_park.iter_mut().for_each(|named| named.row.table = Table::Parked);
-    let unsettled = in_order([&*to_park, &*ended].concat(), Table::Parked);
+    let unsettled = in_order([&*waiting, &*ended, &*leaving_line].concat(), Table::Parked);
     let lines = lines(session, topic, &unsettled).await?;
+    if !leaving_line.is_empty() {
+        let rows = in_order(leaving_line, Table::Parked);
+        let leave = naming::<DB>("{update_named}", topic, Table::Parked, &rows);
+        session.execute(leave.piece("changes", "line = {own_line}")).await?;
+    }
 
     let leaving = in_order([moved, to_delete].concat(), Table::Outbox);
     let deleted = delete(session, topic, Table::Outbox, &leaving).await?
@@ -226,67 +239,4 @@ async fn make_heads_due<DB: Dialect>(
         }
     }
     Ok(())
-}
-
-/// The rows that are named in `table`, each once, by sequence.
-fn in_order(mut rows: Vec<Named>, table: Table) -> Vec<Named> {
-    rows.retain(|named| named.row.table == table);
-    rows.sort_by_key(|named| named.row.sequence);
-    rows.dedup_by_key(|named| (named.lane, named.row));
-    rows
-}
-
-/// Binds what the dialect's pieces for named rows need.
-fn naming<'a, DB: Dialect>(
-    template: &'static str,
-    topic: &'a Topic,
-    table: Table,
-    rows: &[Named<'a>],
-) -> Statement<'a> {
-    let name = match table {
-        Table::Outbox => "{outbox}",
-        Table::Parked => "{parked}",
-    };
-    let mut statement = sql(template).of(topic).piece("table", name);
-    let parks = matches!(template, MOVE | UPDATE);
-    if !DB::HAS_ARRAYS {
-        let tuple = |named: &Named| {
-            let Named { lane, row: RowId { sequence, message, .. }, delay, reason, .. } = *named;
-            match parks {
-                true => json!([
-                    lane,
-                    sequence,
-                    message,
-                    named.attempts(),
-                    named.crashes(),
-                    delay,
-                    reason
-                ])
-                .to_string(),
-                false => format!("[{lane},{sequence},\"{message}\"]"),
-            }
-        };
-        let tuples: Vec<_> = rows.iter().map(tuple).collect();
-        let statement =
-            statement.piece("new_columns", if parks { "{parking_columns}" } else { "" });
-        return statement.bind("named", Value::Json(format!("[{}]", tuples.join(","))));
-    }
-    // One lane's outbox rows come from one read, so they lie close together in the index.
-    let mut lanes = rows.len();
-    if table == Table::Outbox && rows.windows(2).all(|pair| pair[0].lane == pair[1].lane) {
-        (statement, lanes) = (statement.piece("is_named", "{is_named_in_range}"), 1);
-    }
-    let column = |value: fn(&Named<'a>) -> Value<'a>| Value::list(rows.iter().map(value));
-    statement = statement
-        .bind("lanes", Value::list(rows.iter().take(lanes).map(|named| named.lane)))
-        .bind("sequences", column(|named| named.row.sequence.into()))
-        .bind("ids", column(|named| named.row.message.into()));
-    if !parks {
-        return statement;
-    }
-    statement
-        .bind("attempts", column(|named| named.attempts().into()))
-        .bind("crashes", column(|named| named.crashes().into()))
-        .bind("delays", column(|named| named.delay.into()))
-        .bind("reasons", column(|named| named.reason.into()))
 }

@@ -16,8 +16,18 @@ use crate::store::Topic;
 /// The longest list for `IN`. Past 1,000 MariaDB no longer reads one as a range of an index.
 pub const LIST_MAX: usize = 500;
 
-const TABLES: [&str; 8] =
-    ["outbox", "parked", "parts", "lanes", "relays", "inbox", "horizons", "migrations"];
+const TABLES: [&str; 10] = [
+    "outbox",
+    "parked",
+    "scheduled",
+    "archive",
+    "parts",
+    "lanes",
+    "relays",
+    "inbox",
+    "horizons",
+    "migrations",
+];
 
 /// The pieces that are the same everywhere, unless a dialect has its own.
 const COMMON: &[(&str, &str)] = &[
@@ -53,6 +63,10 @@ const COMMON: &[(&str, &str)] = &[
     ("by_lane", ""),
     ("by_line", ""),
     ("by_due", ""),
+    ("by_time", ""),
+    ("then", ""),
+    ("lane_column", ""),
+    ("lane_value", ""),
     ("lock_shared", "FOR SHARE"),
     ("lock", "FOR UPDATE"),
     ("lock_or_skip", "FOR UPDATE SKIP LOCKED"),

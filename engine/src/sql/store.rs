@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use sqlx::{ConnectOptions as _, Connection};
+use uuid::Uuid;
 
 use super::dialect::{ConnectOptions, Purpose};
 use super::floors::Floors;
@@ -16,11 +17,12 @@ use super::pool::Pool;
 use super::statement::{Names, Statement};
 use super::turnstile::Turnstile;
 use super::{ConfigError, Dialect, Options, Result};
-use super::{inbox, insert, leases, migrate, read, settle, survey};
+use super::{archive, ids, inbox, insert, leases, migrate, read, scheduled, settle, survey};
 use crate::Envelope;
 use crate::store::{
-    Admission, Arrival, Change, Claimed, Confirmed, Fence, Lease, Limit, Member, RelayId, Row,
-    RowId, Sighting, Store, Topic, Transaction, Transactional,
+    Admission, Arrival, Change, Claimed, Confirmed, Fence, Lease, Limit, Member, Promotion,
+    RelayId, Row, RowId, Scheduled, Sighting, Store, StoreError, StoreErrorKind, Topic,
+    Transaction, Transactional,
 };
 
 /// The outbox and inbox tables in one database. Clones share their connections.
@@ -203,6 +205,14 @@ impl<DB: Dialect> Store for SqlStore<DB> {
     ) -> Result<usize> {
         inbox::purge_ids(self, consumer, retention, at_most).await
     }
+
+    async fn promote_due(&self, limit: Limit) -> Result<Promotion> {
+        scheduled::promote_due(self, limit).await
+    }
+
+    async fn purge_archive(&self, at_most: usize) -> Result<usize> {
+        archive::purge(self, at_most).await
+    }
 }
 
 /// A sqlx transaction dereferences to the connection, so pass `&mut transaction`. Handlers run at
@@ -215,11 +225,53 @@ impl<DB: Dialect> Transactional for SqlStore<DB> {
         let rows = messages
             .iter()
             .map(|message| insert::message(&message.topic, message, &message.payload));
-        let columns = insert::MESSAGE_COLUMNS;
-        Ok(insert::rows(self, connection, "{outbox}", columns, rows.collect()).await?)
+        Ok(insert::rows(self, connection, insert::MESSAGE_COLUMNS, rows.collect()).await?)
+    }
+
+    async fn enqueue_local(
+        &self,
+        connection: &mut DB::Connection,
+        messages: &[(&str, &Envelope)],
+    ) -> Result<()> {
+        require_transaction(connection, "a listener's message")?;
+        let rows = messages
+            .iter()
+            .map(|&(consumer, message)| insert::Addressed::new(consumer, message))
+            .collect();
+        let rows = ids::without_repeats(self, connection, rows).await?;
+        Ok(insert::addressed(self, connection, "", rows).await?)
+    }
+
+    async fn record_ids(
+        &self,
+        connection: &mut DB::Connection,
+        consumer: &str,
+        ids: &[Uuid],
+    ) -> Result<Vec<bool>> {
+        require_transaction(connection, "an id")?;
+        let ids: Vec<_> =
+            ids.iter().map(|&id| ids::Sighted { consumer, id, stamp: None }).collect();
+        ids::record(self, connection, &ids).await
+    }
+
+    async fn schedule(&self, connection: &mut DB::Connection, message: &Scheduled) -> Result<()> {
+        scheduled::schedule(self, connection, message).await
+    }
+
+    async fn cancel(&self, connection: &mut DB::Connection, id: Uuid) -> Result<bool> {
+        scheduled::cancel(self, connection, id).await
     }
 
     async fn begin(&self, idle_max: Duration) -> Result<Box<dyn Transaction<DB::Connection>>> {
         Ok(Box::new(self.session_within(Purpose::Handler, idle_max).await?))
     }
+}
+
+fn require_transaction(connection: &impl Connection, what: &str) -> Result<()> {
+    if connection.is_in_transaction() {
+        return Ok(());
+    }
+    let cause =
+        format!("{what} can only be recorded in a transaction; open one with sqlx's `begin`");
+    Err(StoreError::new(StoreErrorKind::Refused, cause))
 }

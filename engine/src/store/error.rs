@@ -1,7 +1,5 @@
 use std::error::Error;
 
-use crate::Failure;
-
 /// A store operation that did not succeed.
 #[derive(Debug, thiserror::Error)]
 #[error("{cause}")]
@@ -37,16 +35,5 @@ impl StoreError {
     /// The driver's own error, to downcast.
     pub fn cause(&self) -> &(dyn Error + Send + Sync + 'static) {
         &*self.cause
-    }
-}
-
-/// Lets a handler use `?` on a store's error: only a refusal counts against the message.
-impl From<StoreError> for Failure {
-    fn from(error: StoreError) -> Self {
-        match error.kind {
-            StoreErrorKind::Refused => Failure::retry(error),
-            StoreErrorKind::Conflict => Failure::blocked(error),
-            StoreErrorKind::Unavailable | StoreErrorKind::Schema => Failure::unavailable(error),
-        }
     }
 }

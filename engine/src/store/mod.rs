@@ -2,7 +2,8 @@
 //!
 //! A store keeps undelivered messages in two tables. The *outbox* table holds those that have not
 //! been tried. The *parked* table holds those that failed, and the later messages of their keys.
-//! A row that exists is undelivered: there is no cursor and no in-progress state.
+//! A row that exists there is undelivered: there is no cursor and no in-progress state. Messages
+//! whose time has not come wait in a *scheduled* table, and delivered ones may stay in an *archive*.
 //!
 //! Each topic is split into [`LANES`] lanes by a hash of the key. A relay leases a lane before it
 //! delivers from it, and each write names its [`Lease`]. The write locks the lane's row and
@@ -14,18 +15,21 @@ mod error;
 mod lane;
 mod operator;
 mod row;
+mod scheduled;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use uuid::Uuid;
 
 pub use self::error::{StoreError, StoreErrorKind};
 pub use self::lane::{Claimed, Fence, LANES, Lease, Member, Owner, RelayId, Sighting, Topic};
-pub use self::operator::{Counts, DeadLetter, DeadLetters, Selection, Verdict};
+pub use self::operator::{Archived, Counts, DeadLetter, DeadLetters, Selection, Verdict};
 pub use self::row::{
     Admission, Arrival, Change, Completion, Confirmed, Limit, Row, RowId, Table, Tries,
 };
+pub use self::scheduled::{Due, Promotion, Scheduled};
 use crate::Envelope;
 
 /// The most rows that [`Store::read_pending`] is asked to pass over.
@@ -130,6 +134,15 @@ pub trait Store: Send + Sync + 'static {
         retention: Duration,
         at_most: usize,
     ) -> Result<usize, StoreError>;
+
+    /// Takes the scheduled messages that are due, earliest first and then by id, and enqueues each
+    /// for its destinations as [`Transactional`] would now. It needs no lease, and passes over any
+    /// that another transaction has locked. With none due it must cost next to nothing.
+    async fn promote_due(&self, limit: Limit) -> Result<Promotion, StoreError>;
+
+    /// Deletes archived messages that are past their retention. Returns `at_most` if there may be
+    /// more of them, and otherwise less.
+    async fn purge_archive(&self, at_most: usize) -> Result<usize, StoreError>;
 }
 
 /// A store that works inside the application's own transactions.
@@ -145,6 +158,37 @@ pub trait Transactional: Store {
         messages: &[Envelope],
     ) -> Result<(), StoreError>;
 
+    /// Records each message's id for the consumer beside it, as [`record_ids`](Self::record_ids)
+    /// does, and appends those that are new to that consumer's local topic, in order.
+    async fn enqueue_local(
+        &self,
+        connection: &mut Self::Connection,
+        messages: &[(&str, &Envelope)],
+    ) -> Result<(), StoreError>;
+
+    /// Records `ids` for `consumer`, stamped now, and says of each whether it is new; of two that
+    /// are equal, only the first can be. Waits for any open transaction that has recorded one.
+    ///
+    /// It is refused outside a transaction, where an id could be kept without its effect.
+    async fn record_ids(
+        &self,
+        connection: &mut Self::Connection,
+        consumer: &str,
+        ids: &[Uuid],
+    ) -> Result<Vec<bool>, StoreError>;
+
+    /// Adds to the scheduled table. It is refused if that has a message with the same id.
+    async fn schedule(
+        &self,
+        connection: &mut Self::Connection,
+        scheduled: &Scheduled,
+    ) -> Result<(), StoreError>;
+
+    /// Deletes a scheduled message, and says whether it was there. Waits for a promotion that has
+    /// locked it.
+    async fn cancel(&self, connection: &mut Self::Connection, id: Uuid)
+    -> Result<bool, StoreError>;
+
     /// Opens the transaction in which a handler runs. The server should end it if it stays idle
     /// for longer than `idle_max`, so that a frozen process does not keep its locks.
     async fn begin(
@@ -159,15 +203,16 @@ pub trait Transaction<C>: Send {
     /// The connection to lend to the handler.
     fn connection(&mut self) -> &mut C;
 
-    /// Deletes `row` as [`Change::Delivered`] does and commits, but only if the lease holds, the row
-    /// was there, and the transaction is still the one that was begun. Otherwise it rolls back.
+    /// Applies `deliveries`, each [of which](Change::is_delivery) deletes a row, and commits. It
+    /// rolls back instead unless the lease holds, all the rows were there, and the transaction is
+    /// still the one that was begun.
     ///
     /// The error is [`Refused`](StoreErrorKind::Refused) if the handler's own work cannot commit.
     async fn commit_if_leased(
         self: Box<Self>,
         topic: &Topic,
         lease: Lease,
-        row: RowId,
+        deliveries: &[Change],
     ) -> Result<Completion, StoreError>;
 
     /// Commits a transaction that completes no row, if it is still the one that was begun.

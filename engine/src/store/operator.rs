@@ -4,7 +4,8 @@ use async_trait::async_trait;
 use uuid::Uuid;
 
 use super::{StoreError, Topic, Tries};
-use crate::Envelope;
+use crate::broker::Position;
+use crate::{Envelope, Timestamp};
 
 /// An operator's view of a store. None of it needs a running relay.
 #[async_trait]
@@ -24,17 +25,23 @@ pub trait DeadLetters: Send + Sync + 'static {
     /// Each lane's owner does the rest, so that a lane has one writer. A flagged message is no
     /// longer a dead letter, so a verdict cannot be changed under the relay that acts on it.
     async fn decide(&self, selection: &Selection, verdict: Verdict) -> Result<u64, StoreError>;
+
+    /// Finds a message in the archive: once for each time and place that it was delivered.
+    async fn archived(&self, id: Uuid) -> Result<Vec<Archived>, StoreError>;
 }
 
-/// Disjoint counts of all undelivered messages.
+/// Counts of all undelivered messages. The first three are disjoint.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counts {
     /// Not yet tried.
     pub pending: u64,
-    /// Waiting for a retry, behind an earlier message, or for a relay to act on a verdict.
+    /// Waiting for its time, for a retry, behind an earlier message, or for a relay to act on a
+    /// verdict.
     pub parked: u64,
     /// Waiting for an operator.
     pub dead: u64,
+    /// Those of the parked that wait for their time.
+    pub scheduled: u64,
 }
 
 /// Which dead letters.
@@ -68,4 +75,17 @@ pub struct DeadLetter {
     pub tries: Tries,
     /// Its last error.
     pub reason: String,
+}
+
+/// A message that was delivered, and is kept for a time.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Archived {
+    /// Where it went.
+    pub topic: Topic,
+    /// The message.
+    pub message: Envelope,
+    /// When its row was moved here.
+    pub delivered_at: Timestamp,
+    /// Where the broker put the copy that it confirmed.
+    pub position: Option<Position>,
 }

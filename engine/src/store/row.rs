@@ -6,6 +6,7 @@ use uuid::Uuid;
 
 use super::{Lease, Verdict};
 use crate::Envelope;
+use crate::broker::Position;
 
 /// How much one read may return.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,6 +89,15 @@ pub struct Confirmed {
 pub enum Change {
     /// It was delivered: delete it.
     Delivered(RowId),
+    /// It was delivered: move it to the archive.
+    Archived {
+        /// Which row.
+        row: RowId,
+        /// Where the broker has it.
+        position: Option<Position>,
+        /// How long from now it is kept.
+        retention: Duration,
+    },
     /// An operator discarded it: delete it.
     Discarded(RowId),
     /// It waits behind an earlier message of its key. It keeps any defect.
@@ -103,8 +113,8 @@ pub enum Change {
         /// What went wrong.
         reason: String,
     },
-    /// It stays, holding its key, until an operator decides. A defect that it was admitted with is
-    /// dropped, so that a replay runs it.
+    /// It stays until an operator decides. A defect that it was admitted with is dropped, so that
+    /// a replay runs it.
     Dead {
         /// Which row.
         row: RowId,
@@ -112,6 +122,8 @@ pub enum Change {
         tries: Tries,
         /// What went wrong.
         reason: String,
+        /// If not, it leaves its key's line for good, and is parked as if it had no key.
+        holds_key: bool,
     },
 }
 
@@ -120,8 +132,13 @@ impl Change {
     pub fn row(&self) -> RowId {
         match *self {
             Self::Delivered(row) | Self::Discarded(row) | Self::Waiting(row) => row,
-            Self::Retry { row, .. } | Self::Dead { row, .. } => row,
+            Self::Archived { row, .. } | Self::Retry { row, .. } | Self::Dead { row, .. } => row,
         }
+    }
+
+    /// Whether it says that its row was delivered.
+    pub fn is_delivery(&self) -> bool {
+        matches!(self, Self::Delivered(_) | Self::Archived { .. })
     }
 }
 
@@ -129,9 +146,9 @@ impl Change {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub enum Completion {
-    /// The effect and the row's deletion are committed.
+    /// The effect and the rows' deletion are committed.
     Committed,
-    /// The lease was lost, or the row was gone. Nothing changed.
+    /// The lease was lost, or a row was gone. Nothing changed.
     Lost,
 }
 

@@ -10,7 +10,7 @@ use rdkafka::metadata::Metadata;
 use tokio::sync::Semaphore;
 
 use crate::Failure;
-use crate::broker::adapter::lock;
+use crate::lock::lock;
 
 /// Under the relay's deadline for a probe, so that it hears the reason.
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(4);

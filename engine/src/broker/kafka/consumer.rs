@@ -20,8 +20,9 @@ use tokio::sync::oneshot;
 
 use super::Kafka;
 use super::client::{Context, Directory};
-use crate::broker::adapter::{incoming_bytes, lock};
+use crate::broker::adapter::incoming_bytes;
 use crate::broker::{Incoming, Subscription};
+use crate::lock::lock;
 use crate::store::Limit;
 use crate::{Clock, Failure};
 

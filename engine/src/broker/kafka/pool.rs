@@ -11,7 +11,7 @@ use rdkafka::ClientConfig;
 
 use super::producer::Producer;
 use super::settings::Settings;
-use crate::broker::adapter::lock;
+use crate::lock::lock;
 use crate::{Clock, Failure};
 
 const SUSPECT_FOR: Duration = Duration::from_secs(600);

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use rdkafka::ClientConfig;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
-use rdkafka::message::{Header, OwnedHeaders};
+use rdkafka::message::{BorrowedMessage, Header, Message, OwnedHeaders};
 use rdkafka::metadata::Metadata;
 use rdkafka::producer::{
     BaseProducer, BaseRecord, DeliveryResult, Producer as _, ProducerContext, PurgeConfig,
@@ -17,8 +17,8 @@ use tokio::sync::Notify;
 use uuid::Uuid;
 
 use super::client::{Context, Directory};
-use crate::broker::adapter::lock;
-use crate::broker::header;
+use crate::broker::{Position, header};
+use crate::lock::lock;
 use crate::{Envelope, Failure};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
@@ -26,8 +26,8 @@ const POLL_INTERVAL: Duration = Duration::from_millis(250);
 const KNOWN_FOR: Duration = Duration::from_secs(60);
 const KNOWN_MAX: usize = 16_384;
 
-/// The broker's answer about one record.
-pub(super) type Answer = Result<(), RDKafkaErrorCode>;
+/// The broker's answer about one record. It may confirm a repeat without saying where it is.
+pub(super) type Answer = Result<Option<Position>, RDKafkaErrorCode>;
 
 /// A producer, and the thread that takes its delivery reports. Dropping it never blocks, and
 /// withdraws whatever it has not sent.
@@ -96,7 +96,7 @@ impl Producer {
         message: &Envelope,
         answers: &Arc<Answers>,
         slot: usize,
-    ) -> Answer {
+    ) -> Result<(), RDKafkaErrorCode> {
         let ticket = Box::new(Ticket { answers: Arc::clone(answers), slot });
         let mut record = BaseRecord::<str, [u8], _>::with_opaque_to(topic, ticket)
             .payload(&message.payload[..])
@@ -224,7 +224,11 @@ impl ProducerContext for Context<Reports> {
     type DeliveryOpaque = Box<Ticket>;
 
     fn delivery(&self, result: &DeliveryResult<'_>, ticket: Box<Ticket>) {
-        let answer = result.as_ref().map(drop).map_err(|(error, _)| code_of(error));
+        let position = |record: &BorrowedMessage| {
+            let (partition, offset) = (record.partition(), record.offset());
+            (offset >= 0).then_some(Position { partition, offset })
+        };
+        let answer = result.as_ref().map(position).map_err(|(error, _)| code_of(error));
         ticket.answers.record(ticket.slot, answer);
     }
 }

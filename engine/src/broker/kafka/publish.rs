@@ -52,7 +52,7 @@ struct Sent<'a> {
     /// What the producer took, in consecutive slots of the round's answers.
     messages: &'a [&'a Envelope],
     /// Whether it took the one after those, if that was offered.
-    next: Answer,
+    next: Result<(), Code>,
     /// It was only the head of a longer run, to make its key known.
     introduces_key: bool,
 }
@@ -154,8 +154,8 @@ impl<'a> Call<'a> {
         for sent in sent {
             let (own, others) = answers.split_at(sent.messages.len());
             answers = others;
-            let confirmed = own.iter().take_while(|answer| **answer == Some(Ok(()))).count();
-            (0..confirmed).for_each(|_| self.progress.confirm_next(sent.run));
+            let positions = own.iter().map_while(|answer| (*answer)?.ok());
+            let confirmed = positions.map(|at| self.progress.confirm_next(sent.run, at)).count();
             if sent.introduces_key && confirmed > 0 {
                 producer.learn_key(self.topic, sent.messages[0], now);
             }

@@ -14,7 +14,7 @@ use lapin::tcp::OwnedTLSConfig;
 use lapin::{Channel, Connection, ConnectionProperties, ErrorKind};
 
 use super::settings::Settings;
-use crate::broker::adapter::lock;
+use crate::lock::lock;
 use crate::{Clock, Failure};
 
 /// lapin's calls have no deadline. This is under the relay's for a probe, so that it hears why.

@@ -161,7 +161,7 @@ impl<'a> Call<'a> {
         for (&(run, message), answer) in sent.iter().zip(answers) {
             let failure = match answer {
                 Answer::Confirmed => {
-                    self.progress.confirm_next(run);
+                    self.progress.confirm_next(run, None);
                     continue;
                 }
                 Answer::Cut(error) => {

@@ -17,6 +17,7 @@ use super::membership::Term;
 use super::memory::{Allowance, Reservation};
 use super::round::{Outcome, loggable_reason};
 use super::{Destination, Shared};
+use crate::environment::Environment;
 use crate::store::{Claimed, Lease, Owner, Sighting, Table, Topic};
 use crate::{Failure, FailureKind};
 
@@ -45,6 +46,8 @@ enum Event {
 
 pub(super) struct Worker {
     shared: Arc<Shared>,
+    /// With the topic's own settings.
+    environment: Environment,
     topic: Topic,
     destination: Arc<dyn Destination>,
     lanes: Lanes,
@@ -67,6 +70,7 @@ pub(super) struct Worker {
 impl Worker {
     pub fn new(shared: Arc<Shared>, topic: Topic, destination: Arc<dyn Destination>) -> Self {
         Self {
+            environment: shared.environment.of_topic(&topic),
             allowances: [shared.memory.allowance(), shared.memory.allowance()],
             shared,
             topic,

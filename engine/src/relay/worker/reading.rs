@@ -111,7 +111,9 @@ impl Worker {
         turn: Turn,
         rows: &[Row],
     ) -> Option<impl Future<Output = Option<Batch>> + use<>> {
-        if !turn.backlogged || turn.table == Table::Parked || self.topic.consumer.is_some() {
+        let only_deletes =
+            self.topic.consumer.is_none() && self.environment.settings.archive_for.is_zero();
+        if !turn.backlogged || turn.table == Table::Parked || !only_deletes {
             return None;
         }
         let mut leaving = self.lanes.leaving(turn).unwrap_or_default().to_vec();
@@ -145,9 +147,10 @@ impl Worker {
             let (shared, topic, destination) = self.handles();
             let (ahead, _memory) =
                 (OptionFuture::from(self.read_ahead(turn, &rows)), memory.clone());
+            let environment = self.environment.clone();
             let round = async move {
                 let count = rows.len();
-                let round = Round::new(shared, topic, turn).run(&*destination, rows);
+                let round = Round::new(shared, environment, topic, turn).run(&*destination, rows);
                 let (ahead, outcome) = join(ahead, round).await;
                 let ahead = ahead.flatten().filter(|_| outcome.confirmed.len() == count);
                 Event::Delivered(Finished { turn, outcome, is_early: false, ahead, _memory })

@@ -11,7 +11,7 @@
 //! | `each` | The bound `:list`, as a table `j` with the column `value`. |
 //! | `named`, `is_named` | The source and the condition that find the given rows of `{table}`. |
 //! | `is_named_in_range` | With arrays, a quicker `is_named` for neighbouring rows of one lane. |
-//! | `new_attempts`, `new_crashes`, `new_delay`, `new_reason` | The values given for such a row. |
+//! | `given_0` to `given_2`, `given_text` | The values given for such a row. |
 //! | `delete_named`, `update_named` | Statements on those rows; the second sets `{changes}`. |
 //! | `remove_if_leased` | With arrays, the fence and a delete that a crash may undo, in one statement. |
 //! | `own_lane` | With arrays, the lane that the table would give the row. |
@@ -76,6 +76,7 @@ pub trait Syntax: sqlx::Database + Sync {
     const HAS_FLOORS: bool = false;
     /// The query for a [`packed`](super::packed) read, if that is quicker here.
     const PACKED: Option<&str> = None;
+    const HAS_RETURNING: bool = true;
     const HAS_ONE_WRITER: bool = false;
     /// A received payload is stored in parts of this size, if a request cannot hold just any.
     const PART_BYTES: Option<usize> = None;

@@ -35,22 +35,22 @@ impl Syntax for MySql {
                 at_lane INT PATH '$[0]',
                 at_sequence BIGINT PATH '$[1]',
                 with_id CHAR(36) CHARACTER SET ascii PATH '$[2]'
-                {new_columns}
+                {given_columns}
             )) j STRAIGHT_JOIN {table} r {by_primary}",
         ),
         (
-            "parking_columns",
-            ", new_attempts BIGINT PATH '$[3]', new_crashes BIGINT PATH '$[4]',
-            new_delay BIGINT PATH '$[5]', new_reason TEXT CHARACTER SET utf8mb4 PATH '$[6]'",
+            "given_columns",
+            ", given_0 BIGINT PATH '$[3]', given_1 BIGINT PATH '$[4]',
+            given_2 BIGINT PATH '$[5]', given_text TEXT CHARACTER SET utf8mb4 PATH '$[6]'",
         ),
         (
             "is_named",
             "{of_topic} AND r.lane = j.at_lane AND r.sequence = j.at_sequence AND r.id = j.with_id",
         ),
-        ("new_attempts", "j.new_attempts"),
-        ("new_crashes", "j.new_crashes"),
-        ("new_delay", "j.new_delay"),
-        ("new_reason", "j.new_reason"),
+        ("given_0", "j.given_0"),
+        ("given_1", "j.given_1"),
+        ("given_2", "j.given_2"),
+        ("given_text", "j.given_text"),
         ("delete_named", "DELETE r FROM {named} WHERE {is_named}"),
         ("update_named", "UPDATE {named} SET {changes} WHERE {is_named}"),
         ("delete_r", "DELETE r"),
@@ -61,6 +61,7 @@ impl Syntax for MySql {
         ("by_lane", "FORCE INDEX (PRIMARY)"),
         ("by_line", "FORCE INDEX (by_line)"),
         ("by_due", "FORCE INDEX (by_due)"),
+        ("by_time", "FORCE INDEX (by_time)"),
         ("lock_shared", "LOCK IN SHARE MODE"),
         ("commit", "COMMIT; SET SESSION wait_timeout = DEFAULT"),
         ("rollback", "ROLLBACK; SET SESSION wait_timeout = DEFAULT"),
@@ -72,6 +73,7 @@ impl Syntax for MySql {
         ("begin_migration", "DO GET_LOCK('stormbox migration', 3600)"),
     ];
     const MIGRATIONS: &[&str] = &[include_str!("../migrations/mysql/1.sql")];
+    const HAS_RETURNING: bool = false;
     const QUOTE: char = '`';
     // Half of the smallest `max_allowed_packet`, which leaves room for the key and the headers.
     const PART_BYTES: Option<usize> = Some(8 * 1024 * 1024);

@@ -29,10 +29,10 @@ impl Syntax for Sqlite {
             "r.sequence = j.value ->> 1 AND +r.consumer = :consumer AND +r.topic = :topic
                 AND r.lane = j.value ->> 0 AND r.id = j.value ->> 2",
         ),
-        ("new_attempts", "(j.value ->> 3)"),
-        ("new_crashes", "(j.value ->> 4)"),
-        ("new_delay", "(j.value ->> 5)"),
-        ("new_reason", "(j.value ->> 6)"),
+        ("given_0", "(j.value ->> 3)"),
+        ("given_1", "(j.value ->> 4)"),
+        ("given_2", "(j.value ->> 5)"),
+        ("given_text", "(j.value ->> 6)"),
         (
             "delete_named",
             "DELETE FROM {table}

@@ -54,7 +54,41 @@ CREATE TABLE IF NOT EXISTS {parked} (
     KEY by_due (state, consumer, topic, lane, due_at, sequence)
 ) ENGINE = InnoDB ROW_FORMAT = DYNAMIC;
 
--- The rest of each received payload that is too large for one request.
+-- Messages that wait for their time. consumers is a JSON array of where each then goes.
+CREATE TABLE IF NOT EXISTS {scheduled} (
+    id          CHAR(36) CHARACTER SET ascii NOT NULL PRIMARY KEY,
+    due_at      BIGINT NOT NULL,
+    consumers   LONGBLOB NOT NULL,
+    topic       VARBINARY(512) NOT NULL,
+    message_key LONGBLOB,
+    kind        LONGBLOB,
+    headers     LONGBLOB,
+    payload     LONGBLOB NOT NULL,
+    size        BIGINT AS (LENGTH(payload) + COALESCE(LENGTH(message_key), 0)
+                    + COALESCE(LENGTH(kind), 0) + COALESCE(LENGTH(headers), 0) DIV 8) STORED,
+    KEY by_time (due_at, id)
+) ENGINE = InnoDB ROW_FORMAT = DYNAMIC;
+
+-- Delivered messages, of the topics that keep them.
+CREATE TABLE IF NOT EXISTS {archive} (
+    id               CHAR(36) CHARACTER SET ascii NOT NULL,
+    sequence         BIGINT NOT NULL,
+    enqueued_at      BIGINT NOT NULL,
+    delivered_at     BIGINT NOT NULL,
+    expires_at       BIGINT NOT NULL,
+    broker_partition INT,
+    broker_offset    BIGINT,
+    consumer         VARBINARY(255) NOT NULL,
+    topic            VARBINARY(512) NOT NULL,
+    message_key      LONGBLOB,
+    kind             LONGBLOB,
+    headers          LONGBLOB,
+    payload          LONGBLOB NOT NULL,
+    PRIMARY KEY (id, sequence),
+    KEY by_expiry (expires_at)
+) ENGINE = InnoDB ROW_FORMAT = DYNAMIC;
+
+-- The rest of each local payload that is too large for one request.
 CREATE TABLE IF NOT EXISTS {parts} (
     sequence BIGINT NOT NULL,
     id       CHAR(36) CHARACTER SET ascii NOT NULL,
@@ -82,7 +116,7 @@ CREATE TABLE IF NOT EXISTS {relays} (
 CREATE TABLE IF NOT EXISTS {inbox} (
     id         CHAR(36) CHARACTER SET ascii NOT NULL,
     consumer   VARBINARY(255) NOT NULL,
-    stamped_at BIGINT NOT NULL,
+    stamped_at BIGINT NOT NULL DEFAULT ({now}),
     PRIMARY KEY (id, consumer),
     KEY by_age (consumer, stamped_at)
 ) ENGINE = InnoDB;

@@ -59,6 +59,38 @@ CREATE INDEX IF NOT EXISTS {prefix}parked_by_due ON {parked} (consumer, topic, l
     WHERE due_at IS NOT NULL;
 CREATE INDEX IF NOT EXISTS {prefix}parked_dead ON {parked} (sequence) WHERE due_at = {never};
 
+-- Messages that wait for their time. consumers is a JSON array of where each then goes.
+CREATE TABLE IF NOT EXISTS {scheduled} (
+    due_at      bigint NOT NULL,
+    id          uuid PRIMARY KEY,
+    consumers   text NOT NULL,
+    topic       varchar(512) COLLATE "C" NOT NULL,
+    message_key text,
+    kind        text,
+    headers     text,
+    payload     bytea NOT NULL
+) WITH (autovacuum_vacuum_scale_factor = 0.01, vacuum_truncate = false);
+CREATE INDEX IF NOT EXISTS {prefix}scheduled_by_time ON {scheduled} (due_at, id);
+
+-- Delivered messages, of the topics that keep them.
+CREATE TABLE IF NOT EXISTS {archive} (
+    sequence         bigint NOT NULL,
+    enqueued_at      bigint NOT NULL,
+    delivered_at     bigint NOT NULL,
+    expires_at       bigint NOT NULL,
+    broker_offset    bigint,
+    broker_partition integer,
+    id               uuid NOT NULL,
+    consumer         varchar(255) COLLATE "C" NOT NULL,
+    topic            varchar(512) COLLATE "C" NOT NULL,
+    message_key      text,
+    kind             text,
+    headers          text,
+    payload          bytea NOT NULL,
+    PRIMARY KEY (id, sequence)
+) WITH (autovacuum_vacuum_scale_factor = 0.05, vacuum_truncate = false);
+CREATE INDEX IF NOT EXISTS {prefix}archive_by_expiry ON {archive} (expires_at);
+
 CREATE TABLE IF NOT EXISTS {lanes} (
     consumer varchar(255) COLLATE "C" NOT NULL,
     topic    varchar(512) COLLATE "C" NOT NULL,
@@ -89,7 +121,7 @@ LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = 
 
 -- The ids that each consumer has seen.
 CREATE TABLE IF NOT EXISTS {inbox} (
-    stamped_at bigint NOT NULL,
+    stamped_at bigint NOT NULL DEFAULT {now},
     id         uuid NOT NULL,
     consumer   varchar(255) COLLATE "C" NOT NULL,
     PRIMARY KEY (id, consumer)

@@ -66,6 +66,38 @@ CREATE INDEX IF NOT EXISTS {prefix}parked_by_line ON {parked} (line, sequence);
 CREATE INDEX IF NOT EXISTS {prefix}parked_by_due ON {parked} (consumer, topic, lane, due_at, sequence)
     WHERE due_at IS NOT NULL;
 
+-- Messages that wait for their time. consumers is a JSON array of where each then goes.
+CREATE TABLE IF NOT EXISTS {scheduled} (
+    id          TEXT COLLATE NOCASE NOT NULL PRIMARY KEY,
+    due_at      INTEGER NOT NULL,
+    consumers   TEXT NOT NULL,
+    topic       TEXT NOT NULL,
+    message_key TEXT,
+    kind        TEXT,
+    headers     TEXT,
+    payload     BLOB NOT NULL
+);
+CREATE INDEX IF NOT EXISTS {prefix}scheduled_by_time ON {scheduled} (due_at, id);
+
+-- Delivered messages, of the topics that keep them.
+CREATE TABLE IF NOT EXISTS {archive} (
+    id               TEXT COLLATE NOCASE NOT NULL,
+    sequence         INTEGER NOT NULL,
+    enqueued_at      INTEGER NOT NULL,
+    delivered_at     INTEGER NOT NULL,
+    expires_at       INTEGER NOT NULL,
+    broker_partition INTEGER,
+    broker_offset    INTEGER,
+    consumer         TEXT NOT NULL,
+    topic            TEXT NOT NULL,
+    message_key      TEXT,
+    kind             TEXT,
+    headers          TEXT,
+    payload          BLOB NOT NULL,
+    PRIMARY KEY (id, sequence)
+);
+CREATE INDEX IF NOT EXISTS {prefix}archive_by_expiry ON {archive} (expires_at);
+
 CREATE TABLE IF NOT EXISTS {lanes} (
     consumer TEXT NOT NULL,
     topic    TEXT NOT NULL,
@@ -85,7 +117,7 @@ CREATE TABLE IF NOT EXISTS {relays} (
 CREATE TABLE IF NOT EXISTS {inbox} (
     id         TEXT NOT NULL,
     consumer   TEXT NOT NULL,
-    stamped_at INTEGER NOT NULL,
+    stamped_at INTEGER NOT NULL DEFAULT {now},
     PRIMARY KEY (id, consumer)
 ) WITHOUT ROWID;
 CREATE INDEX IF NOT EXISTS {prefix}inbox_by_age ON {inbox} (consumer, stamped_at)

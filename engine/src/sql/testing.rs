@@ -1,0 +1,47 @@
+//! The statements behind [`testing`](crate::testing).
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::decode::{AFTER_MESSAGE, with_unqueued_columns};
+use super::dialect::Purpose;
+use super::statement::sql;
+use super::{Dialect, Result, SqlStore};
+use crate::Envelope;
+use crate::store::{Row, Table};
+
+impl<DB: Dialect> SqlStore<DB> {
+    /// The messages that `connection` sees and others do not.
+    pub(crate) async fn uncommitted(
+        &self,
+        connection: &mut DB::Connection,
+    ) -> Result<Vec<Envelope>> {
+        let (mut messages, mut listed) = (Vec::new(), BTreeSet::new());
+        for (table, place) in [("{outbox}", "r.sequence"), ("{scheduled}", "r.due_at")] {
+            let all = || {
+                let all = sql("SELECT {columns}, '', r.topic FROM {table} r ORDER BY 2, r.id");
+                with_unqueued_columns(all.piece("table", table), place, "NULL")
+            };
+            let mut committed = BTreeSet::new();
+            for record in self.query(Purpose::Inspect, all()).await? {
+                committed.insert((record.int::<i64>(1)?, record.id(2)?));
+            }
+            for record in self.fetch_on(connection, &all()).await? {
+                let Row { sequence, message, .. } =
+                    record.row(&record.topic(AFTER_MESSAGE)?, Table::Outbox)?;
+                if !committed.contains(&(sequence, message.id)) && listed.insert(message.id) {
+                    messages.push(message);
+                }
+            }
+        }
+        Ok(messages)
+    }
+
+    pub(crate) async fn bring_forward(&self, time: Duration) -> Result<()> {
+        let mut session = self.session(Purpose::Write).await?;
+        session
+            .execute(sql("UPDATE {scheduled} SET due_at = due_at - :time").bind("time", time))
+            .await?;
+        session.commit().await
+    }
+}
