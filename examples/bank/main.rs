@@ -9,6 +9,7 @@
 //! ```
 
 mod books;
+#[path = "../handoff.rs"]
 mod handoff;
 #[cfg(test)]
 mod tests;
@@ -23,19 +24,20 @@ use stormbox::sql::sqlx::sqlite::SqliteConnectOptions;
 use stormbox::sql::sqlx::{self, SqliteConnection, SqlitePool};
 use stormbox::sql::{Options, SqliteStore};
 use stormbox::store::{Counts, DeadLetters};
-use stormbox::{Envelope, Failure, Handler, Inbox, Outbox, Settings, async_trait};
+use stormbox::{Failure, Handler, Inbox, Message, Outbox, Received, Settings};
 use tokio::sync::watch;
 
 use self::handoff::Handoff;
 
-const TOPIC: &str = "transfers";
 /// Slow enough to watch, and to kill.
 const PACE: Duration = Duration::from_millis(20);
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, Message)]
+#[message(topic = "transfers", kind = "transfer.debited")]
 struct Transfer {
     number: i64,
     payer: String,
+    #[key]
     payee: String,
     cents: i64,
 }
@@ -44,21 +46,13 @@ struct Transfer {
 async fn debit(pool: &SqlitePool, outbox: &Outbox<SqliteStore>, transfer: &Transfer) -> Result<()> {
     let mut transaction = pool.begin_with("BEGIN IMMEDIATE").await?;
     books::post(&mut transaction, transfer.number, &transfer.payer, -transfer.cents).await?;
-    let message = Envelope::new(TOPIC, serde_json::to_vec(transfer)?).with_key(&transfer.payee);
-    outbox.enqueue(&mut transaction, message).await?;
+    outbox.enqueue(&mut transaction, transfer).await?;
     Ok(transaction.commit().await?)
 }
 
 /// It need not look for repeats: the inbox commits its work once for each message.
-struct Credit;
-
-#[async_trait]
-impl Handler<SqliteConnection> for Credit {
-    async fn handle(&self, on: &mut SqliteConnection, message: &Envelope) -> Result<(), Failure> {
-        let transfer: Transfer =
-            serde_json::from_slice(&message.payload).map_err(Failure::reject)?;
-        Ok(books::post(on, transfer.number, &transfer.payee, transfer.cents).await?)
-    }
+async fn credit(on: &mut SqliteConnection, transfer: Received<Transfer>) -> Result<(), Failure> {
+    Ok(books::post(on, transfer.number, &transfer.payee, transfer.cents).await?)
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -78,10 +72,10 @@ async fn run(file: &Path) -> Result<()> {
     // A killed run keeps its messages until its lease ends, after 10 s by default.
     let mut settings = Settings::default();
     (settings.lease, settings.store_timeout) = (Duration::from_secs(3), Duration::from_secs(2));
-    let broker = Arc::new(Handoff::new());
+    let broker = Arc::new(Handoff::new(&[("bank", Transfer::TOPIC)]));
     let relay = outbox.relay(broker.clone()).with_settings(settings.clone());
-    let inbox = Inbox::new(store.clone(), broker).with_settings(settings);
-    let inbox = inbox.handle("bank", TOPIC, Credit);
+    let inbox = Inbox::new(store.clone()).with_broker(broker).with_settings(settings);
+    let inbox = inbox.handle("bank", Handler::new(credit));
 
     let (working, done) = watch::channel(());
     let work = async {
