@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_util::future::{join, join_all};
 use stormbox::store::{Admission, Change, Completion, Fence, LANES, Lease, Row, Table};
 
-use super::support::{LONG, NONE, billing, labels, orders, retry, sound, waiting};
+use super::support::{LONG, NONE, billing, delivered, labels, orders, retry, sound, waiting};
 use super::{Fixture, Subject};
 
 /// How often a race is run.
@@ -121,7 +121,7 @@ pub async fn takeover_during_a_handler_fences_it(fixture: Fixture<impl Subject>)
     let (lease, [row]) = fixture.line(["a"]).await;
     let handler = fixture.handler("stale").await;
     fixture.take_over(&orders(), lease).await;
-    let completion = handler.commit_if_leased(&orders(), lease, row.id()).await;
+    let completion = handler.commit_if_leased(&orders(), lease, &[delivered(&row)]).await;
     assert_eq!(completion.expect("commit"), Completion::Lost);
     assert_eq!(fixture.effects().await, NONE);
     assert_eq!(labels(&fixture.pending(&orders()).await), ["a"]);
@@ -132,7 +132,7 @@ pub async fn follower_parked_during_a_handler_is_due(fixture: Fixture<impl Subje
     fixture.revise(lease, &[retry(&a, Duration::ZERO)]).await;
     let (head, handler) = (fixture.due(lease).await[0].id(), fixture.handler("").await);
     fixture.revise(lease, &[waiting(&b)]).await;
-    let completion = handler.commit_if_leased(&orders(), lease, head).await;
+    let completion = handler.commit_if_leased(&orders(), lease, &[Change::Delivered(head)]).await;
     assert_eq!(completion.expect("commit"), Completion::Committed);
     assert_eq!(labels(&fixture.due(lease).await), ["b"]);
 }

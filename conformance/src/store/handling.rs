@@ -2,17 +2,26 @@
 
 use std::time::Duration;
 
-use stormbox::store::{Completion, Fence, Lease, Row, RowId, StoreErrorKind};
+use stormbox::store::{Change, Completion, Fence, Lease, Row, RowId, StoreErrorKind};
 
-use super::support::{NONE, effects, labels, orders, retry, waiting};
+use super::support::{NONE, delivered, effects, labels, orders, retry, waiting};
 use super::{Fixture, Subject};
 
 impl<S: Subject> Fixture<S> {
     /// Runs a handler for `row`, whose effect is `label`.
     pub(super) async fn handle(&self, lease: Lease, row: RowId, label: &str) -> Completion {
+        self.handle_all(lease, &[Change::Delivered(row)], label).await
+    }
+
+    pub(super) async fn handle_all(
+        &self,
+        lease: Lease,
+        rows: &[Change],
+        label: &str,
+    ) -> Completion {
         let topic = orders();
         let attempt =
-            || async { self.handler(label).await.commit_if_leased(&topic, lease, row).await };
+            || async { self.handler(label).await.commit_if_leased(&topic, lease, rows).await };
         self.despite_conflicts(attempt).await
     }
 
@@ -77,7 +86,10 @@ pub async fn idle_transaction_is_ended(fixture: Fixture<impl Subject>) {
     let effect = [fixture.message("too late")];
     fixture.store.enqueue(transaction.connection(), &effect).await.expect("enqueue");
     fixture.clock.sleep(idle_max * 3).await;
-    let error = transaction.commit_if_leased(&orders(), lease, row.id()).await.expect_err("commit");
+    let error = transaction
+        .commit_if_leased(&orders(), lease, &[delivered(&row)])
+        .await
+        .expect_err("commit");
     assert_eq!(error.kind(), StoreErrorKind::Unavailable, "not the message's fault: {error}");
     assert_eq!(labels(&fixture.pending(&orders()).await), ["a"]);
 }

@@ -44,7 +44,11 @@ pub fn retry(row: &Row, delay: Duration) -> Change {
 }
 
 pub fn dead(row: &Row) -> Change {
-    Change::Dead { row: row.id(), tries: ONCE, reason: "it is hopeless".into() }
+    Change::Dead { row: row.id(), tries: ONCE, reason: "it is hopeless".into(), holds_key: true }
+}
+
+pub fn delivered(row: &Row) -> Change {
+    Change::Delivered(row.id())
 }
 
 pub fn waiting(row: &Row) -> Change {
@@ -167,7 +171,7 @@ impl<S: Subject> Fixture<S> {
 
     /// Pending, parked and dead.
     pub(super) async fn counts(&self) -> (u64, u64, u64) {
-        let Counts { pending, parked, dead } = self.store.counts().await.expect("counts");
+        let Counts { pending, parked, dead, .. } = self.store.counts().await.expect("counts");
         (pending, parked, dead)
     }
 

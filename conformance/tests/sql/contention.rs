@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use futures_util::future::{join, join_all, join3};
 use libtest_mimic::Trial;
+use stormbox::sql::SqlStore;
 use stormbox::sql::sqlx::Connection;
 use stormbox::store::{Arrival, Change, Fence, Member, RelayId, Store, Topic, Transactional};
 use stormbox::{Inbox, Relay};
 
-use crate::handlers::{CREATE_EFFECTS, Record};
+use crate::handlers::{CREATE_EFFECTS, record};
 use crate::memory_broker::MemoryBroker;
 use crate::site::{Database, LONG, Site, orders, until};
 
@@ -65,9 +66,10 @@ async fn slow_handler_relay_and_writer_all_progress<DB: Database>(site: &Site<DB
     let messages =
         (0..HANDLED).map(|number| site.message(number).with_key(format!("{}", number % 8)));
     let broker = MemoryBroker::delivering(&messages.collect::<Vec<_>>());
-    let handler = Record::<DB>::new(site.table("effects"), Duration::from_millis(200));
-    let inbox =
-        Inbox::new(site.store.clone(), broker.shared()).handle("billing", "orders", handler);
+    let handler = record::<DB>(site.table("effects"), Duration::from_millis(200));
+    let inbox = Inbox::<SqlStore<DB>>::new(site.store.clone())
+        .with_broker(broker.shared())
+        .handle("billing", handler);
     let relay = Relay::new(Arc::new(site.store_with(|_| ())), broker.shared());
 
     let handled = async || site.number("SELECT count(*) FROM effects").await as usize;

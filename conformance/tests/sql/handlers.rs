@@ -9,10 +9,10 @@ use stormbox::sql::sqlx::Connection;
 use stormbox::store::{
     Arrival, Completion, DeadLetters, Store, StoreErrorKind, Topic, Transactional,
 };
-use stormbox::{Envelope, Failure, FailureKind, Handler, Inbox, TokioClock, async_trait};
+use stormbox::{Bytes, Envelope, Failure, FailureKind, Handler, Inbox, Received, TokioClock};
 
 use crate::memory_broker::MemoryBroker;
-use crate::site::{Database, Family, LONG, Site, orders, payloads, until};
+use crate::site::{Database, Family, LONG, Site, delivery, orders, payloads, until};
 
 pub fn trials<DB: Database>() -> Vec<Trial> {
     let mut all = trials![
@@ -33,26 +33,13 @@ pub fn trials<DB: Database>() -> Vec<Trial> {
 pub const CREATE_EFFECTS: &str = "CREATE TABLE effects (number INTEGER NOT NULL)";
 
 /// Takes its time, and then writes the message's payload, a number, to a table.
-pub struct Record<DB> {
-    table: String,
-    time: Duration,
-    database: std::marker::PhantomData<DB>,
-}
-
-impl<DB> Record<DB> {
-    pub fn new(table: String, time: Duration) -> Self {
-        Self { table, time, database: <_>::default() }
-    }
-}
-
-#[async_trait]
-impl<DB: Database> Handler<DB::Connection> for Record<DB> {
-    async fn handle(&self, on: &mut DB::Connection, message: &Envelope) -> Result<(), Failure> {
-        tokio::time::sleep(self.time).await;
-        let number: u32 =
-            String::from_utf8_lossy(&message.payload).parse().map_err(Failure::reject)?;
-        Ok(DB::script(on, format!("INSERT INTO {} VALUES ({number})", self.table)).await?)
-    }
+pub fn record<DB: Database>(table: String, time: Duration) -> Handler<DB::Connection> {
+    let write = async move |on: &mut DB::Connection, message: Received<Bytes>| {
+        tokio::time::sleep(time).await;
+        let number: u32 = String::from_utf8_lossy(&message).parse().map_err(Failure::reject)?;
+        Ok(DB::script(on, format!("INSERT INTO {table} VALUES ({number})")).await?)
+    };
+    Handler::new(write).on_topic("orders")
 }
 
 /// Consumes new ids, a known one and one twice, while a rival records the same new ones. Each of
@@ -73,8 +60,8 @@ pub async fn consume_mixed_batch<DB: Database>(store: &SqlStore<DB>, table: Stri
     }
 
     let broker = MemoryBroker::delivering([&twice, &known, &new, &twice]);
-    let inbox = Inbox::new(store.clone(), broker.shared());
-    let inbox = inbox.handle("billing", "orders", Record::<DB>::new(table, Duration::ZERO));
+    let inbox = Inbox::<SqlStore<DB>>::new(store.clone()).with_broker(broker.shared());
+    let inbox = inbox.handle("billing", record::<DB>(table, Duration::ZERO));
     let is_done =
         async || broker.is_acknowledged() && store.counts().await.unwrap() == <_>::default();
     inbox.run(until(is_done)).await.expect("inbox");
@@ -122,7 +109,8 @@ async fn transaction_that_a_handler_ended_completes_nothing<DB: Database>(site: 
             let _ = DB::script(transaction.connection(), statement.into()).await;
             transaction
         };
-        let completion = spoiled().await.commit_if_leased(&orders(), lease, rows[0].id()).await;
+        let completion =
+            spoiled().await.commit_if_leased(&orders(), lease, &delivery(&rows[0])).await;
         assert_eq!(completion.expect_err(statement).kind(), StoreErrorKind::Refused);
         assert_eq!(spoiled().await.commit().await.unwrap_err().kind(), StoreErrorKind::Refused);
         spoiled().await.rollback().await.expect("the connection is sound");
@@ -163,7 +151,8 @@ async fn deadlock_is_not_the_messages_fault<DB: Database>(site: &Site<DB>) {
         let failure = DB::script(transaction.connection(), update(1 - first)).await.err();
         // The victim carries on as if nothing had happened.
         let _ = site.store.enqueue(transaction.connection(), &[site.message("effect")]).await;
-        let completion = transaction.commit_if_leased(&orders(), lease, rows[first].id()).await;
+        let completion =
+            transaction.commit_if_leased(&orders(), lease, &delivery(&rows[first])).await;
         (failure.map(|error| Failure::from(error).kind), completion.map_err(|error| error.kind()))
     };
     let outcomes: [_; 2] = join(handle(0), handle(1)).await.into();
@@ -183,7 +172,7 @@ async fn deferred_constraint_is_a_refusal<DB: Database>(site: &Site<DB>) {
     let mut transaction = site.store.begin(LONG).await.expect("begin");
     let orphan = format!("INSERT INTO {} VALUES (1, 2)", site.table("tree"));
     DB::script(transaction.connection(), orphan).await.expect("it is checked later");
-    let completion = transaction.commit_if_leased(&orders(), lease, rows[0].id()).await;
+    let completion = transaction.commit_if_leased(&orders(), lease, &delivery(&rows[0])).await;
     assert_eq!(completion.expect_err("commit").kind(), StoreErrorKind::Refused);
     site.enqueue(&[site.message("next")]).await;
     assert_eq!(payloads(&site.pending().await), ["0", "next"]);

@@ -14,7 +14,7 @@ use stormbox::store::{
     StoreError, Topic, Transactional, Tries, Verdict,
 };
 
-use crate::site::{Database, Family, LONG, ROOMY, Site, orders};
+use crate::site::{Database, Family, LONG, ROOMY, Site, delivery, orders};
 
 pub fn trials<DB: Database>() -> Vec<Trial> {
     let mut all = trials![dropped_call_leaves_no_transaction_open];
@@ -126,7 +126,7 @@ fn call<'a, DB: Database>(
         async {
             let mut transaction = store.begin(LONG).await?;
             store.enqueue(transaction.connection(), &[site.message("effect")]).await?;
-            transaction.commit_if_leased(&orders(), lease, row.id()).await
+            transaction.commit_if_leased(&orders(), lease, &delivery(row)).await
         },
         async { store.begin(LONG).await?.rollback().await },
     ]
@@ -151,8 +151,8 @@ async fn frozen_write_delays_a_takeover_by_less_than_the_lease<DB: Database>(sit
                 Ok(frozen.revise_if_leased(&topic, lease, &changes).await? == Fence::Held)
             }
             Write::Handler => {
-                let completion =
-                    frozen.begin(LONG).await?.commit_if_leased(&topic, lease, row.id());
+                let rows = delivery(row);
+                let completion = frozen.begin(LONG).await?.commit_if_leased(&topic, lease, &rows);
                 Ok(completion.await? == stormbox::store::Completion::Committed)
             }
             Write::Remove => {

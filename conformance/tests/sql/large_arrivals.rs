@@ -44,8 +44,12 @@ async fn large_payload_stays_whole_until_its_message_has_gone<DB: Database>(site
         assert_eq!(store.revise_if_leased(topic, lease, &changes).await.unwrap(), Fence::Held);
         purge().await;
     };
-    let dead =
-        |row: &Row| Change::Dead { row: row.id(), tries: Tries::default(), reason: "no".into() };
+    let dead = |row: &Row| Change::Dead {
+        row: row.id(),
+        tries: Tries::default(),
+        reason: "no".into(),
+        holds_key: true,
+    };
     revise(rows.iter().map(dead).collect()).await;
     let letters = store.list(&Selection::All, 0, 10).await.expect("list");
     assert_whole(letters.iter().map(|letter| &letter.message).collect());

@@ -49,7 +49,7 @@ impl Broker for MemoryBroker {
     async fn publish(&self, _: &str, runs: &[Run<'_>], _: Duration) -> Vec<RunOutcome> {
         let payload = |message: &&Envelope| String::from_utf8_lossy(&message.payload).into_owned();
         self.published.lock().unwrap().extend(runs.iter().copied().flatten().map(payload));
-        runs.iter().map(|run| RunOutcome { confirmed: run.len(), failure: None }).collect()
+        runs.iter().map(|run| RunOutcome::new(run.len(), None)).collect()
     }
 
     async fn subscribe(&self, _: &str, _: &str) -> Result<Box<dyn Subscription>, Failure> {

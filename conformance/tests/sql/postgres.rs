@@ -13,7 +13,7 @@ use stormbox::store::{
 };
 use stormbox::{Failure, FailureKind};
 
-use crate::site::{Database, ROOMY, Site, orders, payloads, until};
+use crate::site::{Database, ROOMY, Site, delivery, orders, payloads, until};
 
 type DB = Postgres;
 
@@ -231,7 +231,8 @@ async fn row_put_back_with_its_old_sequence_is_found_after_a_vacuum(site: &Site<
 async fn handlers_connection_keeps_no_setting(site: &Site<DB>) {
     let (lease, rows) = site.line(1).await;
     let transaction = site.store.begin(crate::site::LONG).await.expect("begin");
-    let _ = transaction.commit_if_leased(&orders(), lease, rows[0].id()).await.expect("commit");
+    let _ =
+        transaction.commit_if_leased(&orders(), lease, &delivery(&rows[0])).await.expect("commit");
     let mut transaction = site.store.begin(crate::site::LONG).await.expect("begin");
     DB::script(transaction.connection(), "COMMIT".into()).await.expect("commit");
     // PgBouncer sets these itself, and follows them from session to session.

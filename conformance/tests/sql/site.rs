@@ -10,7 +10,7 @@ use libtest_mimic::Trial;
 use stormbox::sql::sqlx::{self, AssertSqlSafe, Connection, Executor};
 use stormbox::sql::{Dialect, Options, SqlStore};
 use stormbox::store::{
-    DeadLetters, LANES, Lease, Limit, RelayId, Row, Store, Topic, Transactional,
+    Change, DeadLetters, LANES, Lease, Limit, RelayId, Row, Store, Topic, Transactional,
 };
 use stormbox::{Clock, Envelope, TokioClock};
 use stormbox_conformance::store::Capabilities;
@@ -191,6 +191,10 @@ impl<DB: Database> Site<DB> {
 
 pub fn orders() -> Topic {
     Topic::outgoing("orders")
+}
+
+pub fn delivery(row: &Row) -> [Change; 1] {
+    [Change::Delivered(row.id())]
 }
 
 pub fn payloads(rows: &[Row]) -> Vec<String> {
