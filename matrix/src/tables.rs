@@ -18,9 +18,11 @@ use stormbox_scenarios::history::What;
 use stormbox_scenarios::{Plan, Role};
 use strum::VariantArray;
 
-const TABLES: [&str; 10] = [
+const TABLES: [&str; 12] = [
     "outbox",
     "parked",
+    "scheduled",
+    "archive",
     "lanes",
     "relays",
     "inbox",
@@ -132,6 +134,7 @@ impl Tables {
             ("balances", ["book", "cents", "account", "''", "''", "''"]),
             ("outbox", ["consumer", "id", "''", "''", "''", "''"]),
             ("parked", ["consumer", "id", "''", "''", "''", "''"]),
+            ("scheduled", ["''", "id", "''", "''", "''", "''"]),
         ];
         let selects = parts.map(|(table, columns)| {
             let columns = columns.map(|column| format!("CAST({column} AS CHAR(64))")).join(", ");

@@ -143,7 +143,7 @@ impl Topics {
     }
 
     fn arrival(&self, topic: &str, record: Record) -> What {
-        let Record { id, key, kind, headers, payload, .. } = record;
+        let Record { id, key, kind, headers, payload, partition, offset, .. } = record;
         let (id, topic) = (id.unwrap_or_default(), topic.trim_start_matches(&self.prefix));
         let message = Envelope {
             id: id.parse().unwrap_or_default(),
@@ -153,7 +153,11 @@ impl Topics {
             // A null is not the empty payload that was enqueued, and must not pass for it.
             ..Envelope::new(topic, payload.unwrap_or_else(|| "null".into()))
         };
-        What::Arrived { id: id.as_str().into(), digest: Some(digest(&message)) }
+        What::Arrived {
+            id: id.as_str().into(),
+            digest: Some(digest(&message)),
+            position: partition.zip(offset),
+        }
     }
 }
 

@@ -91,7 +91,7 @@ impl Closing {
     }
 
     /// Checks that money is conserved, and that each service's book matches the ledger but for
-    /// what `history` shows to be discarded or undelivered.
+    /// what `history` shows to be discarded, cancelled or undelivered.
     pub fn audit(&self, plan: &Plan, history: &[Event]) -> Result<(), String> {
         let mut expected = BTreeMap::new();
         for &Entry { book, movement: Movement { from, to, cents }, .. } in &self.entries {
@@ -110,7 +110,14 @@ impl Closing {
 
         let excused: FxHashSet<&Id> = history
             .iter()
-            .filter(|event| matches!(event.what, What::Discard { .. } | What::Remaining { .. }))
+            .filter(|event| {
+                matches!(
+                    event.what,
+                    What::Discard { .. }
+                        | What::Remaining { .. }
+                        | What::Cancel { found: true, .. }
+                )
+            })
             .filter_map(|event| event.what.id())
             .collect();
         let lines = |book| {

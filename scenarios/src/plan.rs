@@ -113,7 +113,17 @@ impl Plan {
                 batches * (settings.batch_bytes as u64 + MESSAGE_BYTES + u64::from(padding)),
             ),
             failed_calls_per_second: Some(40 + loops * 4),
+            clock_error: Some(self.clock_error().into()),
         }
+    }
+
+    fn clock_error(&self) -> Duration {
+        // A process reads its time of day in whole milliseconds.
+        const ROUNDING: Duration = Duration::from_millis(2);
+        let steps = self.faults.iter().filter(|fault| {
+            matches!(fault.kind, FaultKind::ClockStep | FaultKind::DatabaseClockStep)
+        });
+        ROUNDING + steps.filter_map(|fault| fault.by).sum()
     }
 
     fn fills_inbox(&self) -> bool {

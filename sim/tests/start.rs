@@ -4,17 +4,12 @@ use std::future::ready;
 use std::time::Duration;
 
 use stormbox::store::{DeadLetters, Transactional};
-use stormbox::{Envelope, Failure, Handler, Inbox, Relay, Settings, async_trait};
+use stormbox::{Bytes, Envelope, Handler, Inbox, Received, Relay, Settings};
 use stormbox_scenarios::BrokerKind;
 use stormbox_sim::{DatabaseClient, Models, RuntimeKind, with_models};
 
-struct Idle;
-
-#[async_trait]
-impl<C: Send> Handler<C> for Idle {
-    async fn handle(&self, _: &mut C, _: &Envelope) -> Result<(), Failure> {
-        Ok(())
-    }
+fn idle<C: Send + 'static>() -> Handler<C> {
+    Handler::new(async |_: &mut C, _: Received<Bytes>| Ok(())).on_topic("t")
 }
 
 #[test]
@@ -27,17 +22,18 @@ fn wrong_settings_and_handlers_are_named_at_once() {
                 let mut wrong = Settings::default();
                 wrong.batch_rows = 0;
                 let inbox = || {
-                    Inbox::<DatabaseClient>::new(store.clone(), broker.clone())
+                    Inbox::<DatabaseClient>::new(store.clone())
+                        .with_broker(broker.clone())
                         .with_clock(clock.clone())
                 };
                 let relay = Relay::new(store.clone(), broker.clone()).with_clock(clock.clone());
                 for (result, cause) in [
                     (relay.with_settings(wrong.clone()).run(ready(())).await, "`batch_rows`"),
                     (inbox().with_settings(wrong).run(ready(())).await, "`batch_rows`"),
-                    (inbox().handle("", "t", Idle).run(ready(())).await, "the consumer is empty"),
+                    (inbox().handle("", idle()).run(ready(())).await, "the consumer is empty"),
                     (
-                        inbox().handle("c", "t", Idle).handle("c", "t", Idle).run(ready(())).await,
-                        "already has one",
+                        inbox().handle("c", idle()).handle("c", idle()).run(ready(())).await,
+                        "it has two",
                     ),
                 ] {
                     assert!(
@@ -45,7 +41,7 @@ fn wrong_settings_and_handlers_are_named_at_once() {
                         "{cause}"
                     );
                 }
-                assert!(inbox().handle("c", "t", Idle).run(ready(())).await.is_ok());
+                assert!(inbox().handle("c", idle()).run(ready(())).await.is_ok());
             })
         },
     );

@@ -227,6 +227,7 @@ impl FaultKind {
                 | Release
                 | Leave
                 | Admit
+                | Promote
                 | Complete
                 | Publish
         );

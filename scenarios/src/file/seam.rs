@@ -46,6 +46,14 @@ pub enum Operation {
     Count,
     /// Deletes old ids.
     Purge,
+    /// Deletes what the archive has kept for long enough.
+    PurgeArchive,
+    /// Deletes a scheduled message.
+    Cancel,
+    /// Enqueues the scheduled messages that are due.
+    Promote,
+    /// Asks whether ids are new, in the caller's transaction.
+    Check,
     /// Runs a handler's own statements.
     Handle,
     /// Deletes a handled row and commits the effect.
@@ -77,14 +85,14 @@ impl Operation {
         use Operation::*;
         let consumes = Role::CONSUMERS.contains(&role);
         match self {
-            Commit => role == Role::App,
+            Commit | Cancel => role == Role::App,
             Begin | Rollback => role != Role::Relay,
             Enqueue => matches!(role, Role::App | Role::Statements),
-            Verify | Heartbeat | Poll | Claim | Read | Park | Release | Leave => role != Role::App,
+            Verify | Heartbeat | Poll | Claim | Read | Park | Release | Leave | Promote
+            | PurgeArchive => role != Role::App,
             Delete | Probe | Publish => role == Role::Relay,
-            Admit | Count | Purge | Handle | Complete | Subscribe | Receive | Acknowledge => {
-                consumes
-            }
+            Admit | Check | Count | Purge | Handle | Complete | Subscribe | Receive
+            | Acknowledge => consumes,
         }
     }
 }

@@ -4,9 +4,12 @@ mod narrator;
 mod values;
 
 use serde::{Deserialize, Serialize};
+use stormbox::Timestamp;
+use stormbox::store::Archived;
 
 pub use self::narrator::Narrator;
 pub use self::values::{Id, Time, digest};
+pub(crate) use self::values::{time_of, trace};
 use crate::Name;
 
 /// One line of a history.
@@ -32,6 +35,8 @@ pub enum What {
     Limits(Limits),
     /// Each message of `topic` must take effect for `consumer`.
     Subscribed { consumer: Name, topic: Name },
+    /// What is special about one topic.
+    Rules(Box<Rules>),
 
     /// A message is about to be written in the transaction `tx`.
     Enqueue {
@@ -42,6 +47,14 @@ pub enum What {
         digest: Option<u64>,
         label: Option<Name>,
     },
+    /// The message that was just enqueued belongs to this trace.
+    Traced { id: Id, trace: Name },
+    /// It is scheduled: for no sooner than `due`, and no later than `delay` after its commit.
+    Scheduled { id: Id, due: Time, delay: Time },
+    /// The transaction `tx` has asked to cancel it, and has been told whether that worked.
+    Cancel { tx: u64, id: Id, found: bool },
+    /// Scheduled messages came due, and were enqueued.
+    Promoted { messages: u64 },
     /// A handler starts on a message, in the transaction `tx`.
     Handling { tx: u64, id: Id, consumer: Name, digest: Option<u64> },
     /// A commit is about to be sent.
@@ -53,8 +66,8 @@ pub enum What {
 
     /// A message is handed to the broker's client.
     Sending { id: Id },
-    /// The broker has a message.
-    Arrived { id: Id, digest: Option<u64> },
+    /// The broker has a message, perhaps at a partition and an offset.
+    Arrived { id: Id, digest: Option<u64>, position: Option<(i32, i64)> },
     /// The sender learns that.
     Confirmed { id: Id },
     /// Its row is deleted.
@@ -73,6 +86,8 @@ pub enum What {
     Discard { id: Id, consumer: Option<Name> },
     /// An inbox forgot old ids.
     Purged { consumer: Name, ids: u64 },
+    /// Old messages were deleted from the archive.
+    ArchivePurged { rows: u64 },
 
     /// A lease was granted.
     Claimed { lease: Lease, taken_over: bool },
@@ -84,6 +99,8 @@ pub enum What {
     Fenced { lease: Lease },
     /// A process reached a new peak of messages in memory, or of failed calls in one second.
     Peak { rows: u64, bytes: u64, failed_calls: u64 },
+    /// A process reached a new peak of handlers that run at once on a topic.
+    Running { topic: Name, handlers: u64 },
 
     /// A process starts.
     Started,
@@ -97,6 +114,14 @@ pub enum What {
     Healed,
     /// At the end, a message is still stored where it can be seen.
     Remaining { id: Id, consumer: Option<Name> },
+    /// At the end, the archive has had a copy of a message for this long.
+    Archived {
+        id: Id,
+        consumer: Option<Name>,
+        digest: Option<u64>,
+        position: Option<(i32, i64)>,
+        age: Time,
+    },
     /// At the end, this many rows are kept that should have been removed.
     Leftover { rows: u64 },
 }
@@ -119,6 +144,34 @@ pub struct Limits {
     pub bytes: Option<u64>,
     /// The most calls of one process that fail in one second.
     pub failed_calls_per_second: Option<u64>,
+    /// How far the clocks that time messages may be off. If it is missing, they are right.
+    pub clock_error: Option<Time>,
+}
+
+/// How one topic differs from the usual.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Rules {
+    /// Which topic.
+    pub topic: Name,
+    /// The consumers that get its messages straight from the enqueuing transaction.
+    pub listeners: Vec<Name>,
+    /// Its messages do not go to the broker.
+    pub local: bool,
+    /// The failures after which a message is dead, no sooner and no later.
+    pub attempts: Option<u32>,
+    /// Replaces [`Limits::retry_spacing`].
+    pub retry_spacing: Option<Time>,
+    /// A dead message lets its key go on.
+    pub dead_frees_key: bool,
+    /// The most handlers that run at once in one process.
+    pub handlers: Option<u64>,
+    /// For how long a delivered message must be in the archive.
+    pub archive_min: Option<Time>,
+    /// For how long it may be.
+    pub archive_max: Option<Time>,
+    /// The consumers that keep no archive.
+    pub unarchived: Vec<Name>,
 }
 
 /// A fault, as far as the checkers need to know it.
@@ -175,6 +228,8 @@ pub enum Admitted {
     New,
     /// It dropped it.
     Repeat,
+    /// An outside service dropped it, by its idempotency key.
+    RepeatedCall,
     /// It set it aside, as older than the ids that it remembers.
     TooOld,
     /// It set it aside, as having no id.
@@ -193,6 +248,8 @@ pub enum How {
     TimedOut,
     /// Its handler killed the process.
     Crashed,
+    /// It made a batch fail, which counts against no message.
+    InBatch,
     /// Nothing can take it yet.
     Blocked,
     /// The broker did not answer.
@@ -214,11 +271,26 @@ pub enum Parking {
 }
 
 impl What {
+    /// The event for a copy that the archive holds `now`.
+    pub fn archived(copy: &Archived, now: Timestamp) -> Self {
+        Self::Archived {
+            id: copy.message.id.into(),
+            consumer: copy.topic.consumer.as_ref().map(Name::new),
+            digest: Some(digest(&copy.message)),
+            position: copy.position.map(|at| (at.partition, at.offset)),
+            age: Time((now.0 - copy.delivered_at.0).max(0).cast_unsigned()),
+        }
+    }
+
     /// The message that it is about.
     pub fn id(&self) -> Option<&Id> {
         use What::*;
         match self {
             Enqueue { id, .. }
+            | Traced { id, .. }
+            | Scheduled { id, .. }
+            | Cancel { id, .. }
+            | Archived { id, .. }
             | Handling { id, .. }
             | Sending { id }
             | Arrived { id, .. }

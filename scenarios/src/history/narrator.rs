@@ -49,6 +49,17 @@ impl Narrator {
                 format!("enqueue {it} on {topic} for {key}, as {id}")
             }
             What::Enqueue { id, topic, .. } => format!("enqueue {it} on {topic}, as {id}"),
+            What::Rules(rules) => format!("state the rules of {}", rules.topic.escape_debug()),
+            What::Traced { trace, .. } => format!("{it} is in the trace {}", trace.escape_debug()),
+            What::Scheduled { due, .. } => format!("schedule {it} for {due}"),
+            What::Cancel { found: true, .. } => format!("cancel {it}"),
+            What::Cancel { .. } => format!("come too late to cancel {it}"),
+            What::Promoted { messages } => format!("enqueue {messages} messages that are due"),
+            What::ArchivePurged { rows } => format!("purge {rows} archived messages"),
+            What::Running { topic, handlers } => {
+                format!("peak at {handlers} handlers on {}", topic.escape_debug())
+            }
+            What::Archived { age, .. } => format!("{it} has been in the archive for {age}"),
             What::Handling { .. } => format!("handle {it}"),
             What::Committing { .. } => format!("send the commit of {it}"),
             What::Committed { .. } => format!("commit {it}"),
@@ -60,6 +71,7 @@ impl Narrator {
             What::Admitted { outcome, .. } => match outcome {
                 Admitted::New => format!("receive {it}"),
                 Admitted::Repeat => format!("drop a repeat of {it}"),
+                Admitted::RepeatedCall => format!("repeat the outside call for {it}"),
                 Admitted::TooOld => format!("receive {it}, too old to tell from a repeat"),
                 Admitted::Defective => "receive a message with no id".into(),
             },
@@ -102,7 +114,10 @@ impl Narrator {
     }
 
     fn remember(&mut self, what: &What) {
-        if let What::Enqueue { tx, id, .. } | What::Handling { tx, id, .. } = what {
+        if let What::Enqueue { tx, id, .. }
+        | What::Handling { tx, id, .. }
+        | What::Cancel { tx, id, .. } = what
+        {
             self.transactions.entry(*tx).or_default().push(id.clone());
         }
         match what {
@@ -124,6 +139,7 @@ fn failure(how: How) -> &'static str {
         How::Rejected => "is refused for good",
         How::TimedOut => "runs out of time",
         How::Crashed => "kills its process",
+        How::InBatch => "makes its batch fail",
         How::Blocked => "cannot be taken yet",
         How::Unknown => "gets no answer",
         How::Unavailable => "meets an outage",

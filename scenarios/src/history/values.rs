@@ -102,6 +102,18 @@ impl fmt::Display for Id {
     }
 }
 
+/// Since the Unix epoch, when this UUIDv7 was made.
+pub(crate) fn time_of(id: Uuid) -> Duration {
+    Duration::from_millis((id.as_u128() >> 80) as u64)
+}
+
+pub(crate) const TRACE_HEADER: &str = "traceparent";
+
+/// The id of the trace that `message` carries.
+pub(crate) fn trace(message: &Envelope) -> Option<crate::Name> {
+    message.headers.get(TRACE_HEADER)?.split('-').nth(1).map(Into::into)
+}
+
 /// Stands for all that `intact` promises about a message. It fits a JSON number in any language.
 pub fn digest(message: &Envelope) -> u64 {
     let Envelope { id, topic, key, kind, headers, payload, enqueued_at: _ } = message;

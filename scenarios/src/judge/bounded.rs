@@ -3,7 +3,7 @@
 use super::facts::Facts;
 use super::{Check, Checker};
 use crate::Name;
-use crate::history::{Event, How, Limits, Time, What};
+use crate::history::{Event, How, Limits, Parking, Time, What};
 
 pub(super) struct Bounded;
 
@@ -34,11 +34,38 @@ impl Checker for Bounded {
             What::Failed { consumer, how: How::Refused, .. } => {
                 check_spacing(facts, consumer.as_ref())
             }
+            What::Running { topic, handlers } => {
+                let limit = facts.rules_of(topic).and_then(|rules| rules.handlers);
+                let Some(limit) = limit.filter(|limit| handlers > limit) else { return Ok(()) };
+                let (by, topic) = (event.by.escape_debug(), topic.escape_debug());
+                Err(facts.general_breach(format!(
+                    "{by} ran {handlers} handlers at once on {topic}; the limit is {limit}"
+                )))
+            }
+            What::Parked { state: Parking::Retry, attempts, .. } => match facts.subject() {
+                Some((_, it)) if facts.rules(it).attempts.is_some_and(|max| *attempts >= max) => {
+                    Err(facts.breach(
+                        it,
+                        format!("is to be tried again after all its {attempts} attempts"),
+                    ))
+                }
+                _ => Ok(()),
+            },
+            What::Archived { age, .. } => check_archived(facts, *age),
             What::Leftover { rows: rows @ 1.. } => {
                 Err(facts.general_breach(format!("{rows} finished rows were never removed")))
             }
             _ => Ok(()),
         }
+    }
+}
+
+fn check_archived(facts: &Facts, age: Time) -> Check {
+    let Some((_, message)) = facts.subject() else { return Ok(()) };
+    let rules = facts.rules(message);
+    match rules.archive_min.is_none() || rules.archive_max.is_some_and(|max| age > max) {
+        true => Err(facts.breach(message, format!("is still in the archive after {age}"))),
+        false => Ok(()),
     }
 }
 
@@ -65,7 +92,8 @@ fn check_repeat(facts: &Facts) -> Check {
 
 fn check_spacing(facts: &Facts, consumer: Option<&Name>) -> Check {
     let Some((message, delivery)) = facts.delivery(consumer) else { return Ok(()) };
-    let (Some(last), Some(limit)) = (delivery.last_own_failure, facts.limits.retry_spacing) else {
+    let spacing = facts.rules(message).retry_spacing.or(facts.limits.retry_spacing);
+    let (Some(last), Some(limit)) = (delivery.last_own_failure, spacing) else {
         return Ok(());
     };
     let gap = facts.now.time.since(last);

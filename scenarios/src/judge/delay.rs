@@ -2,13 +2,14 @@
 //!
 //! A message is *stuck* if it waited for longer than the limit while no fault concerned its topic,
 //! though no message of its key ever had trouble. If some other message or topic had, that breaks
-//! `isolation`, and otherwise `drains`.
+//! `isolation`, and otherwise `drains`. Where a dead message frees its key, its trouble ends with it.
 
 use std::ops::Range;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
-use super::facts::{BROKER, Delivery, Destination, Facts, Fate, Message};
+use super::facts::Facts;
+use super::message::{BROKER, Delivery, Fate, Message};
 use super::{Breach, Check, Checker};
 use crate::history::Time;
 
@@ -40,10 +41,8 @@ impl Checker for Drains {
         for (message, destination, delivery) in
             facts.owed().filter(|(one, to, _)| !one.is_discarded(*to))
         {
-            if delivery
-                .first
-                .is_none_or(|(earliest, _)| earliest.time > healed.max(message.offered).plus(limit))
-            {
+            let deadline = healed.max(message.offered.plus(message.delay())).plus(limit);
+            if delivery.first.is_none_or(|(earliest, _)| earliest.time > deadline) {
                 let name = facts.name_of(message, destination);
                 let what = format!("had not reached {name} {limit} after the last fault ended");
                 return Err(facts.breach(message, what));
@@ -58,19 +57,14 @@ fn stuck(facts: &Facts, beside_trouble: bool) -> Option<Breach> {
     let limit = facts.limits.deliver_within?;
     // Most topics have no fault of their own, and share one list.
     let mut calms = FxHashMap::default();
-    let troubled_lines: FxHashSet<_> = facts
-        .owed()
-        .filter(|(.., it)| it.troubled)
-        .filter_map(|(one, to, _)| Some((one.line?, to)))
-        .collect();
+    let holds = holds(facts);
 
     facts.owed().find_map(|(message, destination, delivery)| {
-        let wait = wait(facts, message, destination, delivery)?;
-        let is_held =
-            message.line.is_some_and(|line| troubled_lines.contains(&(line, destination)));
+        let mut wait = wait(facts, message, delivery)?;
+        let held_until = message.line.and_then(|line| holds.get(&(line, destination)));
+        wait.start = wait.start.max(held_until.copied().unwrap_or_default());
         if wait.end.since(wait.start) <= limit
             || delivery.troubled
-            || is_held
             || message.is_discarded(destination)
         {
             return None;
@@ -97,16 +91,23 @@ fn stuck(facts: &Facts, beside_trouble: bool) -> Option<Breach> {
     })
 }
 
+/// Until when trouble may have held each line, on its way to each destination.
+fn holds(facts: &Facts) -> FxHashMap<(usize, usize), Time> {
+    let mut holds = FxHashMap::default();
+    for (message, to, delivery) in facts.owed().filter(|(.., it)| it.troubled) {
+        let Some(line) = message.line else { continue };
+        let freed_at = delivery.died_at.filter(|_| facts.rules(message).dead_frees_key);
+        let until: &mut Time = holds.entry((line, to)).or_default();
+        *until = freed_at.unwrap_or(Time::NEVER).max(*until);
+    }
+    holds
+}
+
 /// From when it could have been delivered, to when it was.
-fn wait(
-    facts: &Facts,
-    message: &Message,
-    to: Destination,
-    delivery: &Delivery,
-) -> Option<Range<Time>> {
-    let ready = match (to, message.fate) {
-        (BROKER, Fate::Committed(point)) => point,
-        _ => message.deliveries[BROKER].first?.1,
+fn wait(facts: &Facts, message: &Message, delivery: &Delivery) -> Option<Range<Time>> {
+    let ready = match message.fate {
+        Fate::Committed(point) if delivery.is_direct => point.time.plus(message.delay()),
+        _ => message.deliveries[BROKER].first?.1.time,
     };
-    Some(ready.time..delivery.first.map_or(facts.now.time, |(earliest, _)| earliest.time))
+    Some(ready..delivery.first.map_or(facts.now.time, |(earliest, _)| earliest.time))
 }

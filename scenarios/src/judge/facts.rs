@@ -3,82 +3,20 @@
 use rustc_hash::FxHashMap;
 
 use super::Breach;
+use super::message::{BROKER, Delivery, Destination, Fate, Message, Point};
 use super::weather::Weather;
 use crate::Name;
-use crate::history::{Event, How, Id, Limits, Time, What};
+use crate::history::{Event, How, Id, Limits, Parking, Rules, What};
 
 /// An event that cannot follow those before it.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct Malformed(String);
 
-/// A place in the history.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Point {
-    pub position: u64,
-    pub time: Time,
-}
-
-/// Where a message must get to: the broker, or the consumer of that place in its topic's list.
-pub(super) type Destination = usize;
-pub(super) const BROKER: Destination = 0;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Fate {
-    Open,
-    Committing,
-    Committed(Point),
-    RolledBack,
-}
-
-pub(super) struct Message {
-    pub id: Id,
-    label: Option<Name>,
-    pub topic: usize,
-    /// Its topic and key, if it has a key.
-    pub line: Option<usize>,
-    /// How many of its line had committed when it was enqueued.
-    pub predecessors: usize,
-    pub digest: Option<u64>,
-    pub tx: u64,
-    pub fate: Fate,
-    /// When its commit was sent.
-    pub offered: Time,
-    /// One for each destination.
-    pub deliveries: Box<[Delivery]>,
-}
-
-impl Message {
-    /// Whether the operator has let it off getting to `destination`.
-    pub fn is_discarded(&self, destination: Destination) -> bool {
-        // A verdict on an id also hits a copy that died after the operator looked.
-        let has_verdict = self.deliveries.iter().any(|delivery| delivery.discarded);
-        let is_hit = |it: &Delivery| it.discarded || has_verdict && it.troubled && it.count == 0;
-        is_hit(&self.deliveries[BROKER]) || is_hit(&self.deliveries[destination])
-    }
-}
-
-#[derive(Clone, Default)]
-pub(super) struct Delivery {
-    /// The earliest and the latest point at which it can have been first delivered.
-    pub first: Option<(Point, Point)>,
-    pub latest: Time,
-    pub count: u32,
-    pub own_failures: u32,
-    pub last_own_failure: Option<Time>,
-    pub rejected: bool,
-    pub crashed: bool,
-    /// It failed for a reason that concerns it alone, so it may hold its key.
-    pub troubled: bool,
-    pub remaining: bool,
-    discarded: bool,
-    /// Where its latest handler began, which orders the effects of one transaction.
-    pub handled_at: u64,
-}
-
 pub(super) struct Topic {
     pub name: Name,
     pub consumers: Vec<Name>,
+    pub rules: Rules,
     has_messages: bool,
 }
 
@@ -93,6 +31,7 @@ pub(super) struct Line {
 struct Transaction {
     enqueued: Vec<usize>,
     handled: Vec<(usize, Destination)>,
+    cancelled: Vec<usize>,
     /// It cannot have committed before this.
     earliest: Point,
 }
@@ -139,12 +78,34 @@ impl Facts {
         Some((&self.messages[index], &self.messages[index].deliveries[destination]))
     }
 
-    /// Each committed message with each of its destinations.
+    /// Each message that is committed and not cancelled, with each of its destinations.
     pub fn owed(&self) -> impl Iterator<Item = (&Message, Destination, &Delivery)> {
         let committed = self.messages.iter().filter(|one| matches!(one.fate, Fate::Committed(_)));
-        committed.flat_map(|message| {
-            message.deliveries.iter().enumerate().map(move |(to, delivery)| (message, to, delivery))
+        committed.filter(|message| !message.cancelled).flat_map(|message| {
+            let all = message.deliveries.iter().enumerate();
+            let routed = all.skip(self.rules(message).local.into());
+            routed.map(move |(to, delivery)| (message, to, delivery))
         })
+    }
+
+    /// Those of the message's topic.
+    pub fn rules(&self, message: &Message) -> &Rules {
+        &self.topics[message.topic].rules
+    }
+
+    pub fn rules_of(&self, topic: &Name) -> Option<&Rules> {
+        Some(&self.topics[*self.topics_by_name.get(topic)?].rules)
+    }
+
+    /// Whether `delivery` has failed often enough, or badly enough, to be dead.
+    pub fn is_doomed(&self, message: &Message, delivery: &Delivery) -> bool {
+        let attempts = self.rules(message).attempts.or(self.limits.attempts).unwrap_or(1);
+        delivery.own_failures >= attempts || delivery.rejected || delivery.crashed
+    }
+
+    /// The messages that the open transaction `tx` has handled.
+    pub fn handled_in(&self, tx: u64) -> &[(usize, Destination)] {
+        self.transactions.get(&tx).map_or(&[], |transaction| &transaction.handled)
     }
 
     /// The messages that the open transaction `tx` has enqueued.
@@ -157,6 +118,20 @@ impl Facts {
         match &event.what {
             What::Limits(limits) => self.limits = *limits,
             What::Subscribed { consumer, topic } => return self.subscribe(consumer, topic),
+            What::Rules(rules) => return self.set_rules(rules),
+            What::Traced { trace, .. } => self.amend(|it| it.trace = Some(trace.clone())),
+            What::Scheduled { due, delay, .. } => {
+                self.amend(|it| it.schedule = Some((*due, *delay)))
+            }
+            What::Cancel { tx, found: true, .. } => {
+                self.transactions.entry(*tx).or_default().cancelled.extend(self.subject);
+            }
+            What::Archived { consumer, .. } => {
+                self.update(consumer.as_ref(), |it| it.archived = true)
+            }
+            What::Parked { consumer, state: Parking::Dead, .. } => {
+                self.update(consumer.as_ref(), |it| _ = it.died_at.get_or_insert(now.time));
+            }
             What::Enqueue { tx, id, topic, key, digest, label } => {
                 if self.subject.is_some() {
                     return Err(Malformed(format!("message {id} was enqueued before")));
@@ -194,15 +169,20 @@ impl Facts {
                     self.messages[index].fate = Fate::RolledBack;
                 }
             }
-            What::Arrived { .. } => self.update(None, |delivery| delivery.deliver(now, now)),
+            What::Arrived { position, .. } => self.update(None, |delivery| {
+                delivery.deliver(now, now);
+                delivery.positions.extend(position);
+            }),
             What::Failed { consumer, how, .. } => {
                 self.update(consumer.as_ref(), |delivery| delivery.fail(*how, now.time));
+                self.note_doom(consumer.as_ref());
                 if self.subject.is_some() && *how != How::Unavailable {
                     self.weather.note_trouble(now.time);
                 }
             }
             What::Defective { consumer, .. } => {
                 self.update(consumer.as_ref(), |it| (it.rejected, it.troubled) = (true, true));
+                self.note_doom(consumer.as_ref());
             }
             What::Discard { consumer, .. } => {
                 self.update(consumer.as_ref(), |it| it.discarded = true)
@@ -266,11 +246,37 @@ impl Facts {
         }
     }
 
+    fn amend(&mut self, change: impl FnOnce(&mut Message)) {
+        if let Some(index) = self.subject {
+            change(&mut self.messages[index]);
+        }
+    }
+
+    fn note_doom(&mut self, consumer: Option<&Name>) {
+        if self.delivery(consumer).is_some_and(|(message, it)| self.is_doomed(message, it)) {
+            let position = self.now.position;
+            self.update(consumer, |it| _ = it.doomed_at.get_or_insert(position));
+        }
+    }
+
+    fn set_rules(&mut self, rules: &Rules) -> Result<(), Malformed> {
+        let index = self.topic(&rules.topic);
+        if self.topics[index].has_messages {
+            return Err(Malformed(format!(
+                "the rules of {:?} follow a message of it",
+                rules.topic
+            )));
+        }
+        self.topics[index].rules = rules.clone();
+        rules.listeners.iter().try_for_each(|listener| self.subscribe(listener, &rules.topic))
+    }
+
     fn topic(&mut self, name: &Name) -> usize {
         *self.topics_by_name.entry(name.clone()).or_insert_with(|| {
             self.topics.push(Topic {
                 name: name.clone(),
                 consumers: Vec::new(),
+                rules: Rules::default(),
                 has_messages: false,
             });
             self.topics.len() - 1
@@ -310,6 +316,9 @@ impl Facts {
         });
         self.by_id.insert(id.clone(), self.messages.len());
         self.transactions.entry(tx).or_default().enqueued.push(self.messages.len());
+        let Topic { consumers, rules, .. } = &self.topics[topic];
+        let are_direct = consumers.iter().map(|consumer| rules.listeners.contains(consumer));
+        let delivery = |is_direct| Delivery { is_direct, ..Delivery::default() };
         self.messages.push(Message {
             id: id.clone(),
             label: label.clone(),
@@ -320,13 +329,15 @@ impl Facts {
             tx,
             fate: Fate::Open,
             offered: self.now.time,
-
-            deliveries: vec![Delivery::default(); self.topics[topic].consumers.len() + 1].into(),
+            trace: None,
+            schedule: None,
+            cancelled: false,
+            deliveries: std::iter::once(true).chain(are_direct).map(delivery).collect(),
         });
     }
 
     fn commit(&mut self, tx: u64) {
-        let Transaction { enqueued, handled, earliest } =
+        let Transaction { enqueued, handled, cancelled, earliest } =
             self.transactions.remove(&tx).unwrap_or_default();
         for index in enqueued {
             let message = &mut self.messages[index];
@@ -338,26 +349,9 @@ impl Facts {
                 self.lines[line].committed.push(index);
             }
         }
+        cancelled.into_iter().for_each(|index| self.messages[index].cancelled = true);
         for (index, destination) in handled {
             self.messages[index].deliveries[destination].deliver(earliest, self.now);
         }
-    }
-}
-
-impl Delivery {
-    fn deliver(&mut self, earliest: Point, latest: Point) {
-        let (before, by) = self.first.unwrap_or((earliest, latest));
-        self.first = Some((before.min(earliest), by));
-        (self.latest, self.count) = (latest.time, self.count.saturating_add(1));
-    }
-
-    fn fail(&mut self, how: How, time: Time) {
-        if matches!(how, How::Refused | How::Rejected | How::TimedOut) {
-            self.own_failures = self.own_failures.saturating_add(1);
-            self.last_own_failure = Some(time);
-        }
-        self.rejected |= how == How::Rejected;
-        self.crashed |= how == How::Crashed;
-        self.troubled |= how != How::Unavailable;
     }
 }

@@ -20,8 +20,7 @@ impl Checker for FairAttempts {
                 format!("has spent {attempts} attempts, and failed {own} times by its own fault");
             return Err(facts.breach(message, what));
         }
-        let is_spent = own >= facts.limits.attempts.unwrap_or(1);
-        if *state == Parking::Dead && !(is_spent || delivery.rejected || delivery.crashed) {
+        if *state == Parking::Dead && !facts.is_doomed(message, delivery) {
             return Err(facts.breach(message, format!("is dead after {own} failures of its own")));
         }
         Ok(())

@@ -6,6 +6,7 @@ mod facts;
 mod fair_attempts;
 mod fenced;
 mod key_order;
+mod message;
 mod probes;
 mod safety;
 mod weather;
@@ -38,7 +39,7 @@ use crate::history::{Event, Id, Time};
 pub enum Promise {
     /// A committed message is delivered, pending or visibly parked. Only an operator discards one.
     NoLoss,
-    /// Nothing from an open or rolled-back transaction is published.
+    /// Nothing from an open or rolled-back transaction is published, and nothing early or cancelled.
     NoPhantom,
     /// A message arrives as it was enqueued.
     Intact,

@@ -76,6 +76,24 @@ pub enum Probe {
     TooOld,
     /// A message came with no usable id.
     Defective,
+    /// A scheduled message came due.
+    Promoted,
+    /// One was cancelled.
+    Cancelled,
+    /// A cancel found its message gone.
+    CancelTooLate,
+    /// A message made its batch fail.
+    BatchFailed,
+    /// An outside service was called again for a message.
+    CallRepeated,
+    /// A topic ran as many handlers at once as it may.
+    HandlersAtLimit,
+    /// A handler enqueued a message in a trace.
+    TraceContinued,
+    /// The archive had a message with its position.
+    PositionArchived,
+    /// Old messages were deleted from the archive.
+    ArchivePurged,
 }
 
 /// What was tried and reached, in one run or many.
@@ -150,6 +168,16 @@ impl Probes {
                     .then_some(Probe::AttemptSpent)
                     .or((*crashes > 0).then_some(Probe::CrashCounted)),
             ],
+            What::Running { topic, handlers } => {
+                let is_at_limit =
+                    facts.rules_of(topic).is_some_and(|it| it.handlers == Some(*handlers));
+                [is_at_limit.then_some(Probe::HandlersAtLimit), None]
+            }
+            What::Traced { .. } => {
+                let by_handler =
+                    facts.subject().filter(|(_, it)| !facts.handled_in(it.tx).is_empty());
+                [by_handler.map(|_| Probe::TraceContinued), None]
+            }
             what => [of_plain_event(what), None],
         };
         for probe in probes.into_iter().flatten() {
@@ -190,7 +218,7 @@ impl Probes {
             }
             What::Arrived { .. } => {
                 self.newest_published = self.newest_published.max(index);
-                let delivery = &message.deliveries[super::facts::BROKER];
+                let delivery = &message.deliveries[super::message::BROKER];
                 let is_late = delivery.troubled && !self.senders.contains_key(&index);
                 [
                     (delivery.count > 0).then_some(Probe::RepeatPublished),
@@ -211,6 +239,7 @@ fn of_failure(how: How) -> Option<Probe> {
         How::Unavailable => Some(Probe::Outage),
         How::Blocked => Some(Probe::Blocked),
         How::TimedOut => Some(Probe::HandlerTimeout),
+        How::InBatch => Some(Probe::BatchFailed),
         How::Refused | How::Rejected | How::Crashed => None,
     }
 }
@@ -227,6 +256,12 @@ fn of_plain_event(what: &What) -> Option<Probe> {
         What::Replay { .. } => Probe::Replayed,
         What::Discard { .. } => Probe::Discarded,
         What::Purged { .. } => Probe::IdsPurged,
+        What::Promoted { .. } => Probe::Promoted,
+        What::Cancel { found: true, .. } => Probe::Cancelled,
+        What::Cancel { found: false, .. } => Probe::CancelTooLate,
+        What::Admitted { outcome: Admitted::RepeatedCall, .. } => Probe::CallRepeated,
+        What::Archived { position: Some(_), .. } => Probe::PositionArchived,
+        What::ArchivePurged { .. } => Probe::ArchivePurged,
         _ => return None,
     })
 }

@@ -57,7 +57,7 @@ impl FlawedBroker {
             let single =
                 self.inner.publish(topic, &[&[message]], patience).await.pop().unwrap_or_default();
             if outcome.failure.is_none() {
-                outcome = RunOutcome { confirmed: outcome.confirmed + single.confirmed, ..single };
+                outcome = RunOutcome::new(outcome.confirmed + single.confirmed, single.failure);
             }
         }
         outcome
@@ -68,9 +68,8 @@ impl FlawedBroker {
         let any_confirmed = outcomes.iter().any(|outcome| outcome.confirmed > 0);
         let any_refused =
             outcomes.iter().any(|outcome| matches!(kind_of(outcome), Some(Retry | Reject)));
-        let failed = |confirmed, kind: FailureKind| RunOutcome {
-            confirmed,
-            failure: Some(Failure::new(kind, self.design)),
+        let failed = |confirmed, kind: FailureKind| {
+            RunOutcome::new(confirmed, Some(Failure::new(kind, self.design)))
         };
         for (run, outcome) in runs.iter().zip(outcomes) {
             *outcome = match (self.design, kind_of(outcome)) {
@@ -89,7 +88,7 @@ impl FlawedBroker {
 }
 
 fn all_confirmed(run: &Run<'_>) -> RunOutcome {
-    RunOutcome { confirmed: run.len(), failure: None }
+    RunOutcome::new(run.len(), None)
 }
 
 #[async_trait]
@@ -111,13 +110,7 @@ impl Broker for FlawedBroker {
 
     async fn publish(&self, topic: &str, runs: &[Run<'_>], patience: Duration) -> Vec<RunOutcome> {
         if self.is_broken() {
-            return vec![
-                RunOutcome {
-                    confirmed: 0,
-                    failure: Some(Failure::unavailable(self.design))
-                };
-                runs.len()
-            ];
+            return vec![RunOutcome::new(0, Some(Failure::unavailable(self.design))); runs.len()];
         }
         let owned: Vec<Vec<_>> = runs
             .iter()

@@ -76,6 +76,18 @@ pub enum Design {
     CommitsFailedAttempt,
     /// Never removes old ids.
     NeverPurges,
+    /// Rounds a delay down to whole seconds.
+    PromotesEarly,
+    /// Says that it has cancelled a message that is on its way.
+    CancelAlwaysSucceeds,
+    /// Stores an event for only the first of its listeners.
+    OneCopyForAllListeners,
+    /// Archives nothing that was delivered from the parked table.
+    ArchiveLosesRetried,
+    /// Lets a key go on past a dead letter, whatever its topic says.
+    PassesDeadLetters,
+    /// Records an id on a connection of its own, ahead of the effect.
+    ChecksIdsApart,
 
     /// Counts a message as sent once the client has buffered it.
     AckBeforeConfirm,

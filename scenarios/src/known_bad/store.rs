@@ -6,14 +6,15 @@ use std::time::Duration;
 
 use stormbox::store::{
     Admission, Arrival, Change, Claimed, Completion, Confirmed, Fence, Lease, Limit, Member,
-    RelayId, Row, RowId, Sighting, Store, StoreError, StoreErrorKind, Topic, Transaction,
-    Transactional,
+    Promotion, RelayId, Row, RowId, Scheduled, Sighting, Store, StoreError, StoreErrorKind, Table,
+    Topic, Transaction, Transactional,
 };
-use stormbox::{Clock, Envelope, async_trait};
+use stormbox::{Clock, Due, Envelope, async_trait};
 use uuid::Uuid;
 
 use super::Design::{self, *};
 use crate::Role;
+use crate::history::time_of;
 
 type Result<T> = std::result::Result<T, StoreError>;
 
@@ -87,10 +88,6 @@ impl<C: Send + 'static> FlawedStore<C> {
         }
         Ok(Fence::Lost)
     }
-}
-
-fn time_of(id: Uuid) -> Duration {
-    Duration::from_millis((id.as_u128() >> 80) as u64)
 }
 
 #[async_trait]
@@ -204,6 +201,12 @@ impl<C: Send + 'static> Store for FlawedStore<C> {
     ) -> Result<Fence> {
         let flawed = |change: &Change| match (self.design, change.clone()) {
             (DropsDeadLetters, Change::Dead { row, .. }) => Some(Change::Discarded(row)),
+            (ArchiveLosesRetried, Change::Archived { row, .. }) if row.table == Table::Parked => {
+                Some(Change::Delivered(row))
+            }
+            (PassesDeadLetters, Change::Dead { row, tries, reason, .. }) => {
+                Some(Change::Dead { row, tries, reason, holds_key: false })
+            }
             (BlockedRowsFillBatch, Change::Waiting(_)) => None,
             (RetriesAtOnce, Change::Retry { row, tries, reason, .. }) => {
                 Some(Change::Retry { row, tries, reason, delay: Duration::ZERO })
@@ -242,6 +245,14 @@ impl<C: Send + 'static> Store for FlawedStore<C> {
             _ => self.inner.purge_ids(consumer, retention, at_most).await,
         }
     }
+
+    async fn promote_due(&self, limit: Limit) -> Result<Promotion> {
+        self.inner.promote_due(limit).await
+    }
+
+    async fn purge_archive(&self, at_most: usize) -> Result<usize> {
+        self.inner.purge_archive(at_most).await
+    }
 }
 
 #[async_trait]
@@ -258,6 +269,44 @@ impl<C: Send + 'static> Transactional for FlawedStore<C> {
         let mut apart = self.inner.begin(self.retention).await?;
         self.inner.enqueue(apart.connection(), messages).await?;
         apart.commit().await
+    }
+
+    async fn enqueue_local(
+        &self,
+        connection: &mut C,
+        messages: &[(&str, &Envelope)],
+    ) -> Result<()> {
+        let mut messages = messages.to_vec();
+        if self.design == OneCopyForAllListeners {
+            messages.dedup_by_key(|(_, message)| message.id);
+        }
+        self.inner.enqueue_local(connection, &messages).await
+    }
+
+    async fn record_ids(
+        &self,
+        connection: &mut C,
+        consumer: &str,
+        ids: &[Uuid],
+    ) -> Result<Vec<bool>> {
+        if self.design != ChecksIdsApart {
+            return self.inner.record_ids(connection, consumer, ids).await;
+        }
+        let mut apart = self.inner.begin(self.retention).await?;
+        let are_new = self.inner.record_ids(apart.connection(), consumer, ids).await?;
+        apart.commit().await.map(|()| are_new)
+    }
+
+    async fn schedule(&self, connection: &mut C, scheduled: &Scheduled) -> Result<()> {
+        let due = match (self.design, scheduled.due) {
+            (PromotesEarly, Due::After(delay)) => Duration::from_secs(delay.as_secs()).into(),
+            (_, due) => due,
+        };
+        self.inner.schedule(connection, &Scheduled { due, ..scheduled.clone() }).await
+    }
+
+    async fn cancel(&self, connection: &mut C, id: Uuid) -> Result<bool> {
+        Ok(self.inner.cancel(connection, id).await? || self.design == CancelAlwaysSucceeds)
     }
 
     async fn begin(&self, idle_max: Duration) -> Result<Box<dyn Transaction<C>>> {
@@ -289,13 +338,13 @@ impl<C: Send + 'static> Transaction<C> for HandlerTransaction<C> {
         self: Box<Self>,
         topic: &Topic,
         lease: Lease,
-        row: RowId,
+        deliveries: &[Change],
     ) -> Result<Completion> {
         if self.design != SplitCommit {
-            return self.inner.commit_if_leased(topic, lease, row).await;
+            return self.inner.commit_if_leased(topic, lease, deliveries).await;
         }
         self.inner.commit().await?;
-        Ok(match self.store.revise_if_leased(topic, lease, &[Change::Delivered(row)]).await? {
+        Ok(match self.store.revise_if_leased(topic, lease, deliveries).await? {
             Fence::Held => Completion::Committed,
             Fence::Lost => Completion::Lost,
         })

@@ -3,7 +3,7 @@
 use std::pin::pin;
 use std::sync::Arc;
 
-use stormbox::{Envelope, Error, Failure, Handler, async_trait};
+use stormbox::{Bytes, Envelope, Failure, Handler, Received};
 
 use super::Service;
 use crate::bank::{self, Entry, Movement};
@@ -16,8 +16,14 @@ const TOLD_TO_PANIC: &str = "it is told to panic";
 /// Copies each announced movement into its service's book.
 pub(super) struct Bookkeeper<C>(pub Arc<Service<C>>);
 
-#[async_trait]
-impl<C: Send + 'static> Handler<Session<C>> for Bookkeeper<C> {
+impl<C: Send + 'static> Bookkeeper<C> {
+    pub fn handler(self) -> Handler<Session<C>> {
+        let keeper = Arc::new(self);
+        Handler::new(async move |session: &mut Session<C>, it: Received<Bytes>| {
+            keeper.handle(session, it.envelope()).await
+        })
+    }
+
     async fn handle(&self, session: &mut Session<C>, message: &Envelope) -> Result<(), Failure> {
         let Service { seams, process, plan, .. } = &*self.0;
         let Some(movement) = bank::movement(message) else { return Ok(()) };
@@ -47,9 +53,7 @@ impl<C: Send + 'static> Handler<Session<C>> for Bookkeeper<C> {
         }
         result
     }
-}
 
-impl<C: Send + 'static> Bookkeeper<C> {
     async fn work(
         &self,
         session: &mut Session<C>,
@@ -84,10 +88,7 @@ impl<C: Send + 'static> Bookkeeper<C> {
         let entry = Entry { book: process.role, tx: session.tx, message: message.id, movement };
         books.post(session.connection(), entry).await?;
         if plan.receipts && process.role == Role::Statements {
-            outbox.enqueue(session, bank::receipt(message)).await.map_err(|error| match error {
-                Error::Store(error) => error.into(),
-                other => Failure::reject(other),
-            })?;
+            outbox.enqueue(session, bank::receipt(message)).await?;
         }
         Ok(())
     }

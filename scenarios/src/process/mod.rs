@@ -112,12 +112,15 @@ impl<C: Send + 'static> Service<C> {
     }
 
     async fn consume(self: &Arc<Self>, shutdown: impl Future) -> Result<(), Error> {
-        let mut inbox = Inbox::<RecordedStore<C>>::new(self.store.clone(), self.broker.clone())
+        let mut inbox = Inbox::<RecordedStore<C>>::new(self.store.clone())
+            .with_broker(self.broker.clone())
             .with_settings(self.plan.settings.clone())
             .with_clock(self.seams.clock.clone());
         for topic in &self.plan.topics {
-            inbox =
-                inbox.handle(self.process.role.into(), topic, consumer::Bookkeeper(self.clone()));
+            inbox = inbox.handle(
+                self.process.role.into(),
+                consumer::Bookkeeper(self.clone()).handler().on_topic(topic),
+            );
         }
         inbox.run(shutdown).await
     }

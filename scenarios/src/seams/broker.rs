@@ -126,7 +126,7 @@ impl FaultyBroker {
         let mut outcomes = match outcomes {
             Ok(outcomes) | Err(Fruitless::Answered(outcomes)) => outcomes.into_iter(),
             Err(Fruitless::Injected(failure)) => {
-                vec![RunOutcome { confirmed: 0, failure: Some(failure) }; is_sent.len()].into_iter()
+                vec![RunOutcome::new(0, Some(failure)); is_sent.len()].into_iter()
             }
         };
         is_sent

@@ -1,14 +1,16 @@
 //! Records what the engine and the bank ask of a store, and what it answers.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use stormbox::store::{
     Admission, Arrival, Change, Claimed, Completion, Confirmed, Fence, Lease, Limit, Member,
-    RelayId, Row, RowId, Sighting, Store, StoreError, StoreErrorKind, Topic, Transaction,
-    Transactional, Tries,
+    Promotion, RelayId, Row, RowId, Scheduled, Sighting, Store, StoreError, StoreErrorKind, Topic,
+    Transaction, Transactional, Tries,
 };
-use stormbox::{Envelope, async_trait};
+use stormbox::{Due, Envelope, async_trait};
+use uuid::Uuid;
 
 use super::Seams;
 use crate::history::{self, Admitted, Parking, What, digest};
@@ -24,6 +26,8 @@ pub(crate) struct RecordedStore<C> {
 /// An open transaction, and its number in the history.
 pub(crate) struct Session<C> {
     pub tx: u64,
+    /// The messages that it has stored for listeners, and so has told the history of.
+    stored_locally: BTreeSet<Uuid>,
     inner: Box<dyn Transaction<C>>,
     seams: Arc<Seams>,
 }
@@ -36,7 +40,7 @@ impl<C> Session<C> {
 
 impl<C> RecordedStore<C> {
     pub fn record_enqueue(&self, session: &Session<C>, messages: &[Envelope]) {
-        for message in messages {
+        for message in messages.iter().filter(|it| !session.stored_locally.contains(&it.id)) {
             self.seams.record(What::Enqueue {
                 tx: session.tx,
                 id: message.id.into(),
@@ -45,6 +49,9 @@ impl<C> RecordedStore<C> {
                 digest: Some(digest(message)),
                 label: bank::label(message),
             });
+            if let Some(trace) = history::trace(message) {
+                self.seams.record(What::Traced { id: message.id.into(), trace });
+            }
         }
     }
 
@@ -167,6 +174,22 @@ impl<C: Send + 'static> Store for RecordedStore<C> {
         }
         Ok(ids)
     }
+
+    async fn promote_due(&self, limit: Limit) -> Result<Promotion> {
+        let promotion = self.inner.promote_due(limit).await?;
+        if promotion.messages > 0 {
+            self.seams.record(What::Promoted { messages: promotion.messages as u64 });
+        }
+        Ok(promotion)
+    }
+
+    async fn purge_archive(&self, at_most: usize) -> Result<usize> {
+        let rows = self.inner.purge_archive(at_most).await?;
+        if rows > 0 {
+            self.seams.record(What::ArchivePurged { rows: rows as u64 });
+        }
+        Ok(rows)
+    }
 }
 
 #[async_trait]
@@ -178,9 +201,51 @@ impl<C: Send + 'static> Transactional for RecordedStore<C> {
         self.inner.enqueue(session.connection(), messages).await
     }
 
+    async fn enqueue_local(
+        &self,
+        session: &mut Session<C>,
+        messages: &[(&str, &Envelope)],
+    ) -> Result<()> {
+        for &(_, message) in messages {
+            self.record_enqueue(session, std::slice::from_ref(message));
+            session.stored_locally.insert(message.id);
+        }
+        self.inner.enqueue_local(session.connection(), messages).await
+    }
+
+    async fn record_ids(
+        &self,
+        session: &mut Session<C>,
+        consumer: &str,
+        ids: &[Uuid],
+    ) -> Result<Vec<bool>> {
+        self.inner.record_ids(session.connection(), consumer, ids).await
+    }
+
+    async fn schedule(&self, session: &mut Session<C>, scheduled: &Scheduled) -> Result<()> {
+        let Scheduled { message, due, .. } = scheduled;
+        self.record_enqueue(session, std::slice::from_ref(message));
+        let now = self.seams.stage.now();
+        let delay = match *due {
+            Due::After(delay) => delay,
+            Due::At(time) => Duration::from_micros(time.0.max(0).cast_unsigned())
+                .saturating_sub(history::time_of(self.seams.clock.new_id())),
+        };
+        let (due, delay) = (now.saturating_add(delay).into(), delay.into());
+        self.seams.record(What::Scheduled { id: message.id.into(), due, delay });
+        self.inner.schedule(session.connection(), scheduled).await
+    }
+
+    async fn cancel(&self, session: &mut Session<C>, id: Uuid) -> Result<bool> {
+        let found = self.inner.cancel(session.connection(), id).await?;
+        self.seams.record(What::Cancel { tx: session.tx, id: id.into(), found });
+        Ok(found)
+    }
+
     async fn begin(&self, idle_max: Duration) -> Result<Box<dyn Transaction<Session<C>>>> {
         let inner = self.inner.begin(idle_max).await?;
-        Ok(Box::new(Session { tx: self.seams.new_transaction(), inner, seams: self.seams.clone() }))
+        let (tx, seams) = (self.seams.new_transaction(), self.seams.clone());
+        Ok(Box::new(Session { tx, stored_locally: BTreeSet::new(), inner, seams }))
     }
 }
 
@@ -194,12 +259,12 @@ impl<C: Send + 'static> Transaction<Session<C>> for Session<C> {
         self: Box<Self>,
         topic: &Topic,
         lease: Lease,
-        row: RowId,
+        deliveries: &[Change],
     ) -> Result<Completion> {
-        let Self { tx, inner, seams } = *self;
+        let Self { tx, inner, seams, .. } = *self;
         let began = seams.stage.now();
         seams.record(What::Committing { tx });
-        let completion = inner.commit_if_leased(topic, lease, row).await;
+        let completion = inner.commit_if_leased(topic, lease, deliveries).await;
         match completion.inspect_err(|error| record_failed_commit(&seams, tx, error))? {
             Completion::Committed => {
                 seams.record(write(topic, lease, began, Fence::Held));
@@ -215,7 +280,7 @@ impl<C: Send + 'static> Transaction<Session<C>> for Session<C> {
     }
 
     async fn commit(self: Box<Self>) -> Result<()> {
-        let Self { tx, inner, seams } = *self;
+        let Self { tx, inner, seams, .. } = *self;
         seams.record(What::Committing { tx });
         inner.commit().await.inspect_err(|error| record_failed_commit(&seams, tx, error))?;
         seams.record(What::Committed { tx });
@@ -253,7 +318,9 @@ fn write(topic: &Topic, lease: Lease, began: Duration, fence: Fence) -> What {
 fn revision(topic: &Topic, change: &Change) -> What {
     let id = change.row().message.into();
     let (state, Tries { attempts, crashes }) = match *change {
-        Change::Delivered(_) | Change::Discarded(_) => return What::Deleted { id },
+        Change::Delivered(_) | Change::Archived { .. } | Change::Discarded(_) => {
+            return What::Deleted { id };
+        }
         Change::Waiting(_) => (Parking::Waiting, Tries::default()),
         Change::Retry { tries, .. } => (Parking::Retry, tries),
         Change::Dead { tries, .. } => (Parking::Dead, tries),

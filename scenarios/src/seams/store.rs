@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use stormbox::store::{
     Admission, Arrival, Change, Claimed, Completion, Confirmed, Fence, Lease, Limit, Member,
-    RelayId, Row, RowId, Sighting, Store, StoreError, Topic, Transaction, Transactional,
+    Promotion, RelayId, Row, RowId, Scheduled, Sighting, Store, StoreError, Topic, Transaction,
+    Transactional,
 };
 use stormbox::{Envelope, async_trait};
+use uuid::Uuid;
 
 use super::Seams;
 use crate::Operation::*;
@@ -103,6 +105,15 @@ impl<C: Send + 'static> Store for FaultyStore<C> {
     ) -> Result<usize> {
         self.seams.around(Purge, self.inner.purge_ids(consumer, retention, at_most)).await
     }
+
+    async fn promote_due(&self, limit: Limit) -> Result<Promotion> {
+        let store = self.inner.clone();
+        self.seams.around_write(Promote, async move { store.promote_due(limit).await }).await
+    }
+
+    async fn purge_archive(&self, at_most: usize) -> Result<usize> {
+        self.seams.around(PurgeArchive, self.inner.purge_archive(at_most)).await
+    }
 }
 
 #[async_trait]
@@ -111,6 +122,31 @@ impl<C: Send + 'static> Transactional for FaultyStore<C> {
 
     async fn enqueue(&self, connection: &mut C, messages: &[Envelope]) -> Result<()> {
         self.seams.around(Enqueue, self.inner.enqueue(connection, messages)).await
+    }
+
+    async fn enqueue_local(
+        &self,
+        connection: &mut C,
+        messages: &[(&str, &Envelope)],
+    ) -> Result<()> {
+        self.seams.around(Enqueue, self.inner.enqueue_local(connection, messages)).await
+    }
+
+    async fn record_ids(
+        &self,
+        connection: &mut C,
+        consumer: &str,
+        ids: &[Uuid],
+    ) -> Result<Vec<bool>> {
+        self.seams.around(Check, self.inner.record_ids(connection, consumer, ids)).await
+    }
+
+    async fn schedule(&self, connection: &mut C, scheduled: &Scheduled) -> Result<()> {
+        self.seams.around(Enqueue, self.inner.schedule(connection, scheduled)).await
+    }
+
+    async fn cancel(&self, connection: &mut C, id: Uuid) -> Result<bool> {
+        self.seams.around(Cancel, self.inner.cancel(connection, id)).await
     }
 
     async fn begin(&self, idle_max: Duration) -> Result<Box<dyn Transaction<C>>> {
@@ -134,12 +170,11 @@ impl<C: Send + 'static> Transaction<C> for FaultyTransaction<C> {
         self: Box<Self>,
         topic: &Topic,
         lease: Lease,
-        row: RowId,
+        deliveries: &[Change],
     ) -> Result<Completion> {
-        let (Self { inner, seams }, topic) = (*self, topic.clone());
-        seams
-            .around_write(Complete, async move { inner.commit_if_leased(&topic, lease, row).await })
-            .await
+        let (Self { inner, seams }, topic, changes) = (*self, topic.clone(), deliveries.to_vec());
+        let call = async move { inner.commit_if_leased(&topic, lease, &changes).await };
+        seams.around_write(Complete, call).await
     }
 
     async fn commit(self: Box<Self>) -> Result<()> {

@@ -137,7 +137,7 @@ impl World {
         let (database, broker) = (self.servers.database.lock(), self.servers.broker.lock());
         let closing = database.tables.books.clone();
         let mut events = closing.settle(&journal.pages.lock().history);
-        events.extend(database.remaining());
+        events.extend(database.remaining().chain(database.archived()));
         let leftover = self.plan.id_age_max().map(|age| database.ids_older_than(age));
         events.extend(leftover.map(|rows| What::Leftover { rows }));
         events.into_iter().for_each(|what| self.record(&"database".into(), what));

@@ -38,6 +38,8 @@ pub struct Record {
     pub payload: Option<Vec<u8>>,
     /// Kafka's partition.
     pub partition: Option<i32>,
+    /// Its offset there.
+    pub offset: Option<i64>,
 }
 
 /// Connects to a URL that [`stormbox::broker::open`] takes.

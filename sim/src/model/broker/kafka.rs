@@ -41,8 +41,7 @@ pub(super) async fn publish(
         (places, client.held_call(patience, produce).await)
     });
 
-    let unknown =
-        RunOutcome { confirmed: 0, failure: Some(Failure::unknown("the request timed out")) };
+    let unknown = RunOutcome::new(0, Some(Failure::unknown("the request timed out")));
     let mut outcomes = vec![unknown; runs.len()];
     for (places, answers) in join_all(requests).await {
         for (place, answer) in places.into_iter().zip(answers.flatten().unwrap_or_default()) {
@@ -69,11 +68,11 @@ fn produce(
         return None;
     }
     let land = |run: &Vec<Envelope>| {
-        let mut outcome = RunOutcome::default();
+        let mut positions = Vec::new();
         let append =
-            |message| cluster.append(topic, partition, message).map(|()| outcome.confirmed += 1);
+            |message| cluster.append(topic, partition, message).map(|at| positions.push(at));
         let failure = run.iter().try_for_each(append).err();
-        RunOutcome { failure, ..outcome }
+        RunOutcome { confirmed: positions.len(), failure, positions }
     };
     Some(Some(runs.iter().map(land).collect()))
 }

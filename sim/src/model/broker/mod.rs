@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use stormbox::broker::{Incoming, header};
+use stormbox::broker::{Incoming, Position, header};
 use stormbox::{Envelope, Failure};
 use stormbox_scenarios::history::{What, digest};
 use stormbox_scenarios::{BrokerKind, Name};
@@ -128,16 +128,27 @@ impl Cluster {
         }
     }
 
-    fn append(&mut self, name: &str, partition: usize, message: &Envelope) -> Result<(), Failure> {
+    fn append(
+        &mut self,
+        name: &str,
+        partition: usize,
+        message: &Envelope,
+    ) -> Result<Position, Failure> {
         let topic = self.reach(name)?;
         if message.payload.len() > PAYLOAD_BYTES_MAX {
             return Err(Failure::reject("the message is too large"));
         }
+        let offset = topic.partitions[partition].len() as i64;
+        let position = Position { partition: partition as i32, offset };
         topic.partitions[partition].push((message.id, on_the_wire(message)));
         topic.changed.notify_waiters();
-        let arrived = What::Arrived { id: message.id.into(), digest: Some(digest(message)) };
+        let arrived = What::Arrived {
+            id: message.id.into(),
+            digest: Some(digest(message)),
+            position: (self.kind == BrokerKind::Kafka).then_some((position.partition, offset)),
+        };
         self.network.journal.record(self.network.runtime.now(), &NAME, arrived);
-        Ok(())
+        Ok(position)
     }
 }
 

@@ -50,7 +50,7 @@ fn take(cluster: &mut Cluster, topic: &str, wave: &[Envelope]) -> Option<Vec<Res
     }
     let confirm = |message| {
         if cluster.reach(topic)?.chokes == 0 || cluster.random.bool() {
-            return cluster.append(topic, 0, message);
+            return cluster.append(topic, 0, message).map(drop);
         }
         if cluster.random.u8(..4) == 0 {
             cluster.append(topic, 0, message)?;

@@ -6,12 +6,13 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use stormbox::store::{
     Admission, Arrival, Change, Claimed, Completion, Confirmed, Fence, Lease, Limit, Member,
-    RelayId, Row, RowId, Sighting, Store, StoreError, StoreErrorKind, Topic, Transaction,
-    Transactional,
+    Promotion, RelayId, Row, RowId, Scheduled, Sighting, Store, StoreError, StoreErrorKind, Topic,
+    Transaction, Transactional,
 };
 use stormbox::{Envelope, async_trait};
 use stormbox_scenarios::Server;
 use stormbox_scenarios::bank::{Books, Entry};
+use uuid::Uuid;
 
 use super::{Database, Halt, Step, TransactionId};
 use crate::world::network::{Port, Reply};
@@ -229,6 +230,21 @@ impl Store for DatabaseClient {
         let consumer = consumer.to_owned();
         self.alone(move |database| Ok(database.purge_ids(&consumer, retention, at_most))).await
     }
+
+    async fn promote_due(&self, limit: Limit) -> Result<Promotion> {
+        let first_due_in = self.alone(|database| Ok(database.first_due_in())).await?;
+        let messages = match first_due_in {
+            Some(Duration::ZERO) => {
+                self.transact(move |database, id| database.promote(id, limit)).await?
+            }
+            _ => 0,
+        };
+        Ok(Promotion { messages, first_due_in })
+    }
+
+    async fn purge_archive(&self, at_most: usize) -> Result<usize> {
+        self.alone(move |database| Ok(database.purge_archive(at_most))).await
+    }
 }
 
 #[async_trait]
@@ -236,10 +252,38 @@ impl Transactional for DatabaseClient {
     type Connection = Connection;
 
     async fn enqueue(&self, connection: &mut Connection, messages: &[Envelope]) -> Result<()> {
-        let mut messages = messages.to_vec();
-        connection
-            .execute(move |database, id| database.enqueue(id, std::mem::take(&mut messages)))
-            .await
+        let copy = |it: &Envelope| (Topic::outgoing(it.topic.clone()), it.clone());
+        let copies: Vec<_> = messages.iter().map(copy).collect();
+        connection.execute(move |database, id| database.enqueue(id, &copies)).await
+    }
+
+    async fn enqueue_local(
+        &self,
+        connection: &mut Connection,
+        messages: &[(&str, &Envelope)],
+    ) -> Result<()> {
+        let copy = |&(to, it): &(&str, &Envelope)| (Topic::local(to, it.topic.clone()), it.clone());
+        let copies: Vec<_> = messages.iter().map(copy).collect();
+        connection.execute(move |database, id| database.enqueue(id, &copies)).await
+    }
+
+    async fn record_ids(
+        &self,
+        connection: &mut Connection,
+        consumer: &str,
+        ids: &[Uuid],
+    ) -> Result<Vec<bool>> {
+        let ids: Vec<_> = ids.iter().map(|&id| (id, consumer.into())).collect();
+        connection.execute(move |database, id| database.record_ids(id, &ids)).await
+    }
+
+    async fn schedule(&self, connection: &mut Connection, scheduled: &Scheduled) -> Result<()> {
+        let scheduled = scheduled.clone();
+        connection.execute(move |database, id| database.schedule(id, &scheduled)).await
+    }
+
+    async fn cancel(&self, connection: &mut Connection, message: Uuid) -> Result<bool> {
+        connection.execute(move |database, id| database.cancel(id, message)).await
     }
 
     async fn begin(&self, idle_max: Duration) -> Result<Box<dyn Transaction<Connection>>> {
@@ -257,10 +301,11 @@ impl Transaction<Connection> for Connection {
         self: Box<Self>,
         topic: &Topic,
         lease: Lease,
-        row: RowId,
+        deliveries: &[Change],
     ) -> Result<Completion> {
-        let topic = topic.clone();
-        if !self.execute(move |database, id| database.complete(id, &topic, lease, row)).await? {
+        let (topic, changes) = (topic.clone(), deliveries.to_vec());
+        if !self.execute(move |database, id| database.complete(id, &topic, lease, &changes)).await?
+        {
             return self.rollback().await.map(|()| Completion::Lost);
         }
         self.commit().await.map(|()| Completion::Committed)
@@ -289,8 +334,6 @@ impl Books<Connection> for DatabaseClient {
     }
 
     async fn roll_back_to_savepoint(&self, connection: &mut Connection) -> Result<()> {
-        connection
-            .execute(|database, id| database.open(id).map(|it| it.writes.truncate(it.savepoint)))
-            .await
+        connection.execute(Database::roll_back_to_savepoint).await
     }
 }

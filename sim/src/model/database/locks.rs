@@ -16,6 +16,8 @@ pub(super) enum Resource {
     Row(i64),
     /// A consumer's record of an id.
     Id(Uuid, Arc<str>),
+    /// A scheduled message's row.
+    Scheduled(Uuid),
     Account(Role, u16),
 }
 

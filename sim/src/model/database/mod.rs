@@ -7,6 +7,7 @@
 mod client;
 mod locks;
 mod operator;
+mod scheduled;
 mod statements;
 mod tables;
 
@@ -51,6 +52,8 @@ struct Transaction {
     client: Port,
     writes: Vec<Write>,
     savepoint: usize,
+    /// The rows that it has added or deleted, each with the place of that among its writes.
+    own_rows: Vec<(usize, Resource, bool)>,
     idle_max: Duration,
     last_heard: Duration,
     /// A statement failed, so all that is left is to roll back.
@@ -99,10 +102,16 @@ impl Database {
     }
 
     pub fn remaining(&self) -> impl Iterator<Item = What> {
-        self.tables.messages().map(|(topic, message)| What::Remaining {
-            id: message.id.into(),
-            consumer: topic.consumer.as_ref().map(Name::new),
+        let queued = self.tables.messages().map(|(topic, it)| (it.id, topic.consumer.as_ref()));
+        let scheduled = self.tables.scheduled.keys().map(|&id| (id, None));
+        queued.chain(scheduled).map(|(id, consumer)| What::Remaining {
+            id: id.into(),
+            consumer: consumer.map(Name::new),
         })
+    }
+
+    pub fn archived(&self) -> impl Iterator<Item = What> {
+        self.tables.archive.values().map(|(copy, _)| What::archived(copy, self.now()))
     }
 
     pub fn ids_older_than(&self, age: Duration) -> u64 {
@@ -147,6 +156,7 @@ impl Database {
             client: client.clone(),
             writes: Vec::new(),
             savepoint: 0,
+            own_rows: Vec::new(),
             idle_max,
             last_heard,
             is_aborted: false,
@@ -179,6 +189,26 @@ impl Database {
         write: impl FnOnce(&mut Tables) + Send + 'static,
     ) -> Step<()> {
         self.open(id)?.writes.push(Box::new(write));
+        Ok(())
+    }
+
+    /// Whether the transaction's own writes have left `row` there, if they have touched it.
+    fn own_view(&mut self, id: TransactionId, row: &Resource) -> Step<Option<bool>> {
+        let own_rows = &self.open(id)?.own_rows;
+        Ok(own_rows.iter().rfind(|(_, it, _)| it == row).map(|&(.., is_there)| is_there))
+    }
+
+    /// Notes that the transaction's next write adds or deletes `row`.
+    fn touch(&mut self, id: TransactionId, row: Resource, is_there: bool) -> Step<()> {
+        let Transaction { own_rows, writes, .. } = self.open(id)?;
+        own_rows.push((writes.len(), row, is_there));
+        Ok(())
+    }
+
+    fn roll_back_to_savepoint(&mut self, id: TransactionId) -> Step<()> {
+        let Transaction { own_rows, writes, savepoint, .. } = self.open(id)?;
+        writes.truncate(*savepoint);
+        own_rows.retain(|(place, ..)| place < savepoint);
         Ok(())
     }
 

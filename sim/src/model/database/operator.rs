@@ -1,7 +1,8 @@
 //! The operator's statements.
 
 use stormbox::async_trait;
-use stormbox::store::{Counts, DeadLetter, DeadLetters, Selection, StoreError, Verdict};
+use stormbox::store::{Archived, Counts, DeadLetter, DeadLetters, Selection, StoreError, Verdict};
+use uuid::Uuid;
 
 use super::DatabaseClient;
 use super::tables::{Parked, State};
@@ -18,7 +19,8 @@ fn is_selected(parked: &Parked, selection: &Selection) -> bool {
 impl DeadLetters for DatabaseClient {
     async fn counts(&self) -> Result<Counts, StoreError> {
         self.alone(|database| {
-            let mut counts = Counts::default();
+            let scheduled = database.tables.scheduled.len() as u64;
+            let mut counts = Counts { parked: scheduled, scheduled, ..Counts::default() };
             for lane in database.tables.topics.values().flatten() {
                 let dead =
                     lane.parked.values().filter(|parked| parked.state == State::Dead).count();
@@ -55,6 +57,14 @@ impl DeadLetters for DatabaseClient {
             letters.sort_by_key(|letter| letter.sequence);
             letters.truncate(at_most);
             Ok(letters)
+        })
+        .await
+    }
+
+    async fn archived(&self, id: Uuid) -> Result<Vec<Archived>, StoreError> {
+        self.alone(move |database| {
+            let copies = database.tables.archive.range((id, i64::MIN)..=(id, i64::MAX));
+            Ok(copies.map(|(_, (copy, _))| copy.clone()).collect())
         })
         .await
     }

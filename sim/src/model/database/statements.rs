@@ -1,6 +1,7 @@
 //! What the database does for each of the engine's calls. Each takes its locks before it changes
 //! anything, since one that must wait is run again from the start.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,6 +11,7 @@ use stormbox::store::{
     RelayId, Row, RowId, Sighting, Table, Topic,
 };
 use stormbox_scenarios::bank::Entry;
+use uuid::Uuid;
 
 use super::locks::{Mode, Resource};
 use super::tables::State;
@@ -103,7 +105,7 @@ impl Database {
             let oldest = staying.take(limit.rows);
             oldest.map(|row| Row { held: lane.line_of(row).is_some(), ..row.clone() })
         });
-        up_to_bytes(rows, limit.bytes)
+        up_to_bytes(rows, |row| &row.message, limit.bytes)
     }
 
     pub(super) fn read_due(&mut self, topic: &Topic, lane: u8, limit: Limit) -> Vec<Row> {
@@ -120,7 +122,7 @@ impl Database {
             let waiting = behind.take_while(|parked| parked.state == State::Waiting);
             std::iter::once(head).chain(waiting.map(|parked| &parked.row))
         });
-        up_to_bytes(rows.take(limit.rows).cloned(), limit.bytes)
+        up_to_bytes(rows.take(limit.rows).cloned(), |row| &row.message, limit.bytes)
     }
 
     pub(super) fn remove(&mut self, topic: &Topic, confirmed: &[Confirmed]) -> Step<Vec<Fence>> {
@@ -154,15 +156,17 @@ impl Database {
         id: TransactionId,
         topic: &Topic,
         lease: Lease,
-        row: RowId,
+        deliveries: &[Change],
     ) -> Step<bool> {
-        let mode = if row.table == Table::Parked { Mode::Exclusive } else { Mode::Shared };
+        let rows = || deliveries.iter().map(Change::row);
+        let is_parked = rows().any(|row| row.table == Table::Parked);
+        let mode = if is_parked { Mode::Exclusive } else { Mode::Shared };
         self.lock(id, Resource::Lane(lease.lane, topic.clone()), mode)?;
-        self.lock(id, Resource::Row(row.sequence), Mode::Exclusive)?;
+        rows().try_for_each(|row| self.lock(id, Resource::Row(row.sequence), Mode::Exclusive))?;
         // From here on it holds up a takeover.
         self.open(id)?.idle_max = self.idle_max;
-        Ok(self.tables.lane(topic, lease.lane).has(row)
-            && self.revise_locked(id, topic, lease, vec![Change::Delivered(row)])? == Fence::Held)
+        Ok(rows().all(|row| self.tables.lane(topic, lease.lane).has(row))
+            && self.revise_locked(id, topic, lease, deliveries.to_vec())? == Fence::Held)
     }
 
     pub(super) fn admit(
@@ -221,13 +225,50 @@ impl Database {
         purged.len()
     }
 
-    pub(super) fn enqueue(&mut self, id: TransactionId, messages: Vec<Envelope>) -> Step<()> {
+    pub(super) fn purge_archive(&mut self, at_most: usize) -> usize {
+        let now = self.now();
+        self.tables.archive.extract_if(.., |_, (_, expiry)| *expiry <= now).take(at_most).count()
+    }
+
+    /// Says of each consumer's id whether it is new.
+    pub(super) fn record_ids(
+        &mut self,
+        id: TransactionId,
+        ids: &[(Uuid, Arc<str>)],
+    ) -> Step<Vec<bool>> {
         self.open(id)?;
+        let is_known = |database: &Self, (message, consumer): &(Uuid, Arc<str>)| {
+            database.tables.inboxes.get(consumer).is_some_and(|it| it.ids.contains_key(message))
+        };
+        for unknown in BTreeSet::from_iter(ids.iter().filter(|one| !is_known(self, one))) {
+            self.lock(id, Resource::Id(unknown.0, unknown.1.clone()), Mode::Exclusive)?;
+        }
+        let now = self.now();
+        let record = |one: &(Uuid, Arc<str>)| {
+            let (message, consumer) = one.clone();
+            let row = Resource::Id(message, consumer.clone());
+            if is_known(self, one) || self.own_view(id, &row)?.is_some() {
+                return Ok(false);
+            }
+            self.touch(id, row, true)?;
+            self.write(id, move |tables| {
+                tables.inboxes.entry(consumer).or_default().ids.insert(message, now);
+            })?;
+            Ok(true)
+        };
+        ids.iter().map(record).collect()
+    }
+
+    /// Leaves out the local copies whose ids their consumers know.
+    pub(super) fn enqueue(&mut self, id: TransactionId, copies: &[(Topic, Envelope)]) -> Step<()> {
+        let local = copies.iter().filter_map(|(to, it)| Some((it.id, to.consumer.clone()?)));
+        let mut are_new = self.record_ids(id, &Vec::from_iter(local))?.into_iter();
         let enqueued_at = Some(self.now());
-        for message in messages {
-            let topic = Topic::outgoing(message.topic.clone());
-            let row = self.tables.new_row(Envelope { enqueued_at, ..message }, None);
-            self.write(id, move |tables| tables.insert(&topic, row))?;
+        for (topic, message) in copies.iter().cloned() {
+            if topic.consumer.is_none() || are_new.next() == Some(true) {
+                let row = self.tables.new_row(Envelope { enqueued_at, ..message }, None);
+                self.write(id, move |tables| tables.insert(&topic, row))?;
+            }
         }
         Ok(())
     }
@@ -253,7 +294,7 @@ impl Database {
     ) -> Step<Fence> {
         let (fence, now, topic) = (self.fence(topic, lease), self.now(), topic.clone());
         if fence == Fence::Held {
-            self.write(id, move |tables| tables.lane(&topic, lease.lane).revise(changes, now))?;
+            self.write(id, move |tables| tables.revise(&topic, lease.lane, changes, now))?;
         }
         Ok(fence)
     }
@@ -269,11 +310,15 @@ impl Database {
 }
 
 /// Ends with the row that brings the size to `bytes`.
-fn up_to_bytes(rows: impl Iterator<Item = Row>, bytes: usize) -> Vec<Row> {
+pub(super) fn up_to_bytes<T>(
+    rows: impl Iterator<Item = T>,
+    message: fn(&T) -> &Envelope,
+    bytes: usize,
+) -> Vec<T> {
     let mut size = 0;
     rows.take_while(|row| {
         let has_room = size < bytes;
-        size += row.message.size();
+        size += message(row).size();
         has_room
     })
     .collect()

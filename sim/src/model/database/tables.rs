@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use stormbox::store::{Change, LANES, Member, RelayId, Row, RowId, Table, Topic, Tries, Verdict};
+use stormbox::store::{
+    Archived, Change, LANES, Member, RelayId, Row, RowId, Scheduled, Table, Topic, Tries, Verdict,
+};
 use stormbox::{Envelope, Timestamp};
 use stormbox_scenarios::bank::Closing;
 use uuid::Uuid;
@@ -15,6 +17,10 @@ pub(crate) struct Tables {
     /// Each relay's last heartbeat, and when that runs out.
     pub(super) members: BTreeMap<RelayId, (Member, Timestamp)>,
     pub(super) inboxes: BTreeMap<Arc<str>, Inbox>,
+    /// Each with its time.
+    pub(super) scheduled: BTreeMap<Uuid, (Timestamp, Scheduled)>,
+    /// By id and sequence, each with its expiry.
+    pub(super) archive: BTreeMap<(Uuid, i64), (Archived, Timestamp)>,
     sequences: i64,
     /// Deleted since the last durable commit.
     unflushed: Vec<(Topic, Row)>,
@@ -34,6 +40,8 @@ pub(super) struct Parked {
     pub row: Row,
     pub state: State,
     pub reason: String,
+    /// It died and let its key go on, so it is in no line.
+    has_left_line: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -111,6 +119,19 @@ impl Tables {
         self.unflushed.extend(deleted.map(|row| (topic.clone(), row)));
     }
 
+    pub(super) fn revise(&mut self, topic: &Topic, lane: u8, changes: Vec<Change>, now: Timestamp) {
+        for change in &changes {
+            if let Change::Archived { row, position, retention } = *change
+                && let Some(message) = self.lane(topic, lane).get(row).map(|it| it.message.clone())
+            {
+                let copy = Archived { topic: topic.clone(), message, delivered_at: now, position };
+                let expiry = Timestamp(now.0 + super::micros(retention));
+                self.archive.entry((row.message, row.sequence)).or_insert((copy, expiry));
+            }
+        }
+        self.lane(topic, lane).revise(changes, now);
+    }
+
     pub(super) fn is_alive(&self, relay: RelayId, now: Timestamp) -> bool {
         self.members.get(&relay).is_some_and(|&(_, until)| until > now)
     }
@@ -122,15 +143,24 @@ impl Lane {
     }
 
     pub fn has(&self, id: RowId) -> bool {
+        self.get(id).is_some()
+    }
+
+    fn get(&self, id: RowId) -> Option<&Row> {
         let row = match id.table {
             Table::Outbox => self.outbox.get(&id.sequence),
             Table::Parked => self.parked.get(&id.sequence).map(|parked| &parked.row),
         };
-        row.is_some_and(|row| row.message.id == id.message)
+        row.filter(|row| row.message.id == id.message)
     }
 
     pub fn line_of(&self, row: &Row) -> Option<&BTreeSet<i64>> {
-        self.lines.get(row.message.key.as_ref()?)
+        self.lines.get(row.message.key.as_ref()?).filter(|_| !self.has_left_line(row.id()))
+    }
+
+    fn has_left_line(&self, id: RowId) -> bool {
+        id.table == Table::Parked
+            && self.parked.get(&id.sequence).is_some_and(|it| it.has_left_line)
     }
 
     /// The parked rows that lead their keys and are due, each with its time.
@@ -146,15 +176,18 @@ impl Lane {
         })
     }
 
-    pub fn revise(&mut self, changes: Vec<Change>, now: Timestamp) {
+    fn revise(&mut self, changes: Vec<Change>, now: Timestamp) {
         let mut touched = BTreeSet::new();
         for change in changes {
+            let has_left_line = self.has_left_line(change.row())
+                || matches!(change, Change::Dead { holds_key: false, .. });
             let Some(mut row) = self.take(change.row()) else { continue };
             touched.extend(row.message.key.clone());
             (row.table, row.verdict) = (Table::Parked, None);
+            let line = row.message.key.clone().filter(|_| !has_left_line);
             let (state, reason) = match change {
-                Change::Delivered(_) | Change::Discarded(_) => continue,
-                Change::Waiting(_) if row.message.key.is_none() => (State::Due(now), String::new()),
+                Change::Delivered(_) | Change::Archived { .. } | Change::Discarded(_) => continue,
+                Change::Waiting(_) if line.is_none() => (State::Due(now), String::new()),
                 Change::Waiting(_) => (State::Waiting, String::new()),
                 Change::Retry { tries, delay, reason, .. } => {
                     row.tries = tries;
@@ -165,10 +198,10 @@ impl Lane {
                     (State::Dead, reason)
                 }
             };
-            if let Some(key) = &row.message.key {
-                self.lines.entry(key.clone()).or_default().insert(row.sequence);
+            if let Some(key) = line {
+                self.lines.entry(key).or_default().insert(row.sequence);
             }
-            self.parked.insert(row.sequence, Parked { row, state, reason });
+            self.parked.insert(row.sequence, Parked { row, state, reason, has_left_line });
         }
         for head in touched.iter().filter_map(|key| self.lines.get(key)?.first()) {
             if let Some(head) =
