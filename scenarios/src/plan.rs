@@ -123,7 +123,7 @@ impl Plan {
         let steps = self.faults.iter().filter(|fault| {
             matches!(fault.kind, FaultKind::ClockStep | FaultKind::DatabaseClockStep)
         });
-        ROUNDING + steps.filter_map(|fault| fault.by).sum()
+        ROUNDING + steps.filter_map(|fault| fault.by).sum::<Duration>()
     }
 
     fn fills_inbox(&self) -> bool {
