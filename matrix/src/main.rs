@@ -10,6 +10,7 @@ mod host;
 mod job;
 mod report;
 mod run;
+mod shop;
 mod tables;
 mod topics;
 

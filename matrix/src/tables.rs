@@ -15,8 +15,11 @@ use stormbox::store::StoreError;
 use stormbox_matrix::script::{Database, Rows, script};
 use stormbox_scenarios::bank::{Books, Closing, Entry, Movement};
 use stormbox_scenarios::history::What;
-use stormbox_scenarios::{Plan, Role};
+use stormbox_scenarios::shop::Shop;
+use stormbox_scenarios::{Plan, Role, saga};
 use strum::VariantArray;
+
+use crate::shop::{self, SqlRows};
 
 const TABLES: [&str; 12] = [
     "outbox",
@@ -80,6 +83,13 @@ impl<DB: Database> Books<DB::Connection> for SqlBooks<DB> {
     }
 }
 
+impl<DB: Database> Shop<DB::Connection> for SqlBooks<DB> {
+    fn rows_of(&self, service: Role, opening: i64) -> Box<dyn saga::Rows<DB::Connection>> {
+        let prefix = self.prefix.clone();
+        Box::new(SqlRows::<DB> { prefix, service, opening, database: PhantomData })
+    }
+}
+
 /// The runner's view of them. Each call connects anew, so a restart does not matter.
 pub struct Tables {
     url: String,
@@ -115,12 +125,13 @@ impl Tables {
              INSERT INTO {prefix}balances VALUES {balances}"
         ))
         .await?;
+        self.script(shop::create(prefix)).await?;
         Ok(store)
     }
 
     pub async fn remove(&self) -> Result<()> {
-        let mut drops =
-            TABLES.map(|table| format!("DROP TABLE IF EXISTS {}{table}", self.prefix)).to_vec();
+        let drop_table = |table| format!("DROP TABLE IF EXISTS {}{table}", self.prefix);
+        let mut drops = Vec::from_iter(TABLES.iter().chain(&shop::TABLES).map(drop_table));
         if self.url.starts_with("postgres") {
             drops.push(format!("DROP FUNCTION IF EXISTS {}outbox_lane()", self.prefix));
         }
@@ -136,13 +147,13 @@ impl Tables {
             ("parked", ["consumer", "id", "''", "''", "''", "''"]),
             ("scheduled", ["''", "id", "''", "''", "''", "''"]),
         ];
-        let selects = parts.map(|(table, columns)| {
+        let selects = parts.into_iter().chain(shop::COLUMNS).map(|(table, columns)| {
             let columns = columns.map(|column| format!("CAST({column} AS CHAR(64))")).join(", ");
             format!("SELECT '{table}', {columns} FROM {}{table}", self.prefix)
         });
         let mut snapshot = Snapshot::default();
         let Snapshot { closing, remaining } = &mut snapshot;
-        for row in self.script(selects.join(" UNION ALL ")).await? {
+        for row in self.script(Vec::from_iter(selects).join(" UNION ALL ")).await? {
             match Vec::from_iter(row.iter().map(String::as_str))[..] {
                 ["entries", book, cents, tx, message, from, to] => closing.entries.push(Entry {
                     book: book.parse()?,
@@ -156,6 +167,9 @@ impl Tables {
                 }),
                 ["balances", book, cents, account, ..] => {
                     closing.balances.insert((book.parse()?, account.parse()?), cents.parse()?);
+                }
+                [table, ..] if shop::TABLES.contains(&table) => {
+                    shop::read(&mut closing.shop, &row)?
                 }
                 [_, consumer, id, ..] => remaining.push(What::Remaining {
                     id: id.into(),

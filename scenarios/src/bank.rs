@@ -8,6 +8,7 @@ use stormbox::{Envelope, async_trait};
 use uuid::Uuid;
 
 use crate::history::{Event, Id, What};
+use crate::shop::{self, Records, Shop};
 use crate::{Name, Plan, Role, Transfer};
 
 pub(crate) const RECEIPTS_TOPIC: &str = "receipts";
@@ -41,7 +42,7 @@ pub struct Entry {
 
 /// The bank's own statements, on a connection of type `C` with a transaction open.
 #[async_trait]
-pub trait Books<C>: Send + Sync + 'static {
+pub trait Books<C>: Shop<C> + Send + Sync + 'static {
     /// Appends `entry`, with no check for repeats, and updates its book's two balances.
     async fn post(&self, connection: &mut C, entry: Entry) -> Result<(), StoreError>;
 
@@ -59,6 +60,8 @@ pub struct Closing {
     pub entries: Vec<Entry>,
     /// For each book and account, what it has gained since the run began.
     pub balances: BTreeMap<(Role, u16), i64>,
+    /// The saga's tables.
+    pub shop: Records,
 }
 
 impl Closing {
@@ -90,9 +93,17 @@ impl Closing {
         events
     }
 
+    /// The events that say what became of the saga's orders, if the plan has one.
+    pub fn findings(&self, plan: &Plan) -> Vec<What> {
+        plan.saga.map(|_| self.shop.findings(&plan.transfers, &self.entries)).unwrap_or_default()
+    }
+
     /// Checks that money is conserved, and that each service's book matches the ledger but for
     /// what `history` shows to be discarded, cancelled or undelivered.
     pub fn audit(&self, plan: &Plan, history: &[Event]) -> Result<(), String> {
+        if let Some(saga) = plan.saga {
+            return self.shop.audit(saga, &plan.transfers);
+        }
         let mut expected = BTreeMap::new();
         for &Entry { book, movement: Movement { from, to, cents }, .. } in &self.entries {
             *expected.entry((book, from)).or_insert(0) -= i64::from(cents);
@@ -194,10 +205,11 @@ pub(crate) fn receipt(announcement: &Envelope) -> Envelope {
 }
 
 pub(crate) fn label(message: &Envelope) -> Option<Name> {
-    message.headers.get(LABEL_HEADER).map(Name::new)
+    message.headers.get(LABEL_HEADER).map(Name::new).or_else(|| shop::label(message))
 }
 
-/// The transfer of which `message` is the first.
+/// The transfer of which `message` is the first, or the order that it is about.
 pub(crate) fn transfer_of(message: &Envelope) -> Option<u32> {
-    message.headers.get(LABEL_HEADER)?.strip_prefix('#')?.parse().ok()
+    let labelled = || message.headers.get(LABEL_HEADER)?.strip_prefix('#')?.parse().ok();
+    labelled().or_else(|| shop::order_of(message))
 }

@@ -15,7 +15,9 @@ pub mod judge;
 mod known_bad;
 mod plan;
 pub mod process;
+pub mod saga;
 mod seams;
+pub mod shop;
 mod stage;
 
 pub use self::director::{Cue, Director, Mishap, Strike, Visit};

@@ -7,7 +7,7 @@ use stormbox::Settings;
 
 use crate::bank::RECEIPTS_TOPIC;
 use crate::history::{Limits, Time, What};
-use crate::{BrokerKind, FaultKind, Name, Scenario, Transfer, draw};
+use crate::{BrokerKind, FaultKind, Name, Role, Scenario, Transfer, draw, shop};
 
 /// What one message may add to a backlog's delivery, at a batch of one on a slow network.
 const TIME_PER_MESSAGE: Duration = Duration::from_millis(100);
@@ -55,6 +55,11 @@ impl Plan {
         self.topics.iter().cloned().chain(self.receipts.then(|| RECEIPTS_TOPIC.into())).collect()
     }
 
+    /// Whether `consumer` reads `topic`.
+    pub fn reads(&self, consumer: Role, topic: &Name) -> bool {
+        self.topics.contains(topic) && (self.saga.is_none() || shop::reads(consumer, topic))
+    }
+
     /// How many messages its transfers announce.
     pub fn messages(&self) -> u32 {
         self.transfers.iter().map(|transfer| u32::from(transfer.parts)).sum()
@@ -65,7 +70,8 @@ impl Plan {
         let mut events = vec![What::Limits(limits)];
         for role in self.processes.consumers() {
             let consumer = role.name();
-            events.extend(self.topics.iter().map(|topic| What::Subscribed {
+            let topics = self.topics.iter().filter(|topic| self.reads(role, topic));
+            events.extend(topics.map(|topic| What::Subscribed {
                 consumer: consumer.clone(),
                 topic: topic.clone(),
             }));

@@ -1,6 +1,6 @@
 //! Tells when a run has nothing left to do. It judges nothing: a lost message leaves no work either.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use stormbox_scenarios::history::{Event, Id, Limits, What};
@@ -43,11 +43,11 @@ pub(super) async fn wait(
 
 /// No row is left, the reader has seen all that was confirmed, and each consumer has booked it.
 fn is_drained(plan: &Plan, snapshot: &Snapshot, history: &[Event]) -> bool {
-    let [mut confirmed, mut arrived, mut consumable] = [(); 3].map(|()| HashSet::<&Id>::new());
-    let mut discarded = HashSet::new();
+    let [mut confirmed, mut arrived] = [(); 2].map(|()| HashSet::<&Id>::new());
+    let (mut topics, mut discarded) = (HashMap::new(), HashSet::new());
     for event in history {
         match &event.what {
-            What::Enqueue { id, topic, .. } if plan.topics.contains(topic) => consumable.insert(id),
+            What::Enqueue { id, topic, .. } => topics.insert(id, topic).is_none(),
             What::Confirmed { id } => confirmed.insert(id),
             What::Arrived { id, .. } => arrived.insert(id),
             What::Discard { id, consumer } => discarded.insert((id, consumer.clone())),
@@ -59,7 +59,8 @@ fn is_drained(plan: &Plan, snapshot: &Snapshot, history: &[Event]) -> bool {
         let booked: HashSet<Id> = entries.map(|entry| entry.message.into()).collect();
         let is_discarded =
             |id| [None, Some(consumer.name())].into_iter().any(|at| discarded.contains(&(id, at)));
-        arrived.intersection(&consumable).all(|&id| booked.contains(id) || is_discarded(id))
+        let is_owed = |id| topics.get(id).is_some_and(|topic| plan.reads(consumer, topic));
+        arrived.iter().all(|&id| !is_owed(id) || booked.contains(id) || is_discarded(id))
     };
     snapshot.remaining.is_empty()
         && confirmed.is_subset(&arrived)

@@ -144,6 +144,7 @@ impl Site<'_> {
         let snapshot = chore("reading the books", self.tables.snapshot()).await?;
         let mut closing_events = snapshot.closing.settle(&history.events());
         closing_events.extend(snapshot.remaining);
+        closing_events.extend(snapshot.closing.findings(plan));
         if let Some(age) = plan.id_age_max() {
             let rows = chore("counting old ids", self.tables.ids_older_than(age)).await?;
             closing_events.push(What::Leftover { rows });

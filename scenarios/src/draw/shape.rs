@@ -20,6 +20,7 @@ pub(super) fn draw(scenario: &mut Scenario, dice: &mut Dice) {
         sms: dice.pick(&[0, 0, 1, 2]),
         statements: dice.pick(&[0, 1, 1, 1, 2, 2]),
         embedded_relay: dice.chance(0.15),
+        ..Processes::default()
     };
     let topics = ["transfers", "payouts", "refunds"].into_iter().take(dice.roll(1..=3usize));
     scenario.topics = topics.map(Into::into).collect();

@@ -17,6 +17,7 @@ pub use self::parse::FileError;
 pub use self::processes::{Process, Processes, Role, Target};
 pub use self::seam::{Moment, Operation, Seam};
 use crate::judge::Probe;
+use crate::shop::Saga;
 use crate::{Design, Name, Promise};
 
 /// One story: what runs, what it is asked to do, and what goes wrong.
@@ -41,6 +42,8 @@ pub struct Scenario {
     /// The statement service enqueues a receipt from its handler.
     #[serde(default, skip_serializing_if = "is_default")]
     pub receipts: bool,
+    /// The order saga runs in place of the bank.
+    pub saga: Option<Saga>,
     /// What the operator does with dead letters.
     #[serde(default, skip_serializing_if = "is_default")]
     pub operator: OperatorPolicy,

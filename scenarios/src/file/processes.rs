@@ -29,11 +29,18 @@ pub enum Role {
     Sms,
     /// Consumes announcements, and keeps each account's statement.
     Statements,
+    /// Steers the saga's orders, which the app places.
+    Orders,
+    /// Reserves their goods.
+    Stock,
+    /// Charges for them.
+    Payments,
 }
 
 impl Role {
     /// The roles that consume. Each one's name is its consumer's.
-    pub const CONSUMERS: [Self; 2] = [Self::Sms, Self::Statements];
+    pub const CONSUMERS: [Self; 5] =
+        [Self::Sms, Self::Statements, Self::Orders, Self::Stock, Self::Payments];
 
     /// Its name.
     pub fn name(self) -> crate::Name {
@@ -68,13 +75,31 @@ pub struct Processes {
     pub sms: u8,
     /// Statement services.
     pub statements: u8,
+    /// The saga's orders services.
+    #[serde(skip_serializing_if = "super::is_default")]
+    pub orders: u8,
+    /// Its stock services.
+    #[serde(skip_serializing_if = "super::is_default")]
+    pub stock: u8,
+    /// Its payments services.
+    #[serde(skip_serializing_if = "super::is_default")]
+    pub payments: u8,
     /// Each ledger service also runs a relay.
     pub embedded_relay: bool,
 }
 
 impl Default for Processes {
     fn default() -> Self {
-        Self { app: 1, relay: 2, sms: 0, statements: 1, embedded_relay: false }
+        Self {
+            app: 1,
+            relay: 2,
+            sms: 0,
+            statements: 1,
+            orders: 0,
+            stock: 0,
+            payments: 0,
+            embedded_relay: false,
+        }
     }
 }
 
@@ -86,6 +111,9 @@ impl Processes {
             Role::Relay => self.relay,
             Role::Sms => self.sms,
             Role::Statements => self.statements,
+            Role::Orders => self.orders,
+            Role::Stock => self.stock,
+            Role::Payments => self.payments,
         }
     }
 
@@ -137,8 +165,8 @@ impl TryFrom<String> for Target {
         };
         parsed().ok_or_else(|| {
             format!(
-                "unknown target {text:?}, expected `app`, `relay`, `sms` or `statements`, \
-                 or one instance such as `relay-0`"
+                "unknown target {text:?}, expected `app`, `relay`, `sms`, `statements`, \
+                 `orders`, `stock` or `payments`, or one instance such as `relay-0`"
             )
         })
     }

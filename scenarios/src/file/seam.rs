@@ -85,9 +85,10 @@ impl Operation {
         use Operation::*;
         let consumes = Role::CONSUMERS.contains(&role);
         match self {
-            Commit | Cancel => role == Role::App,
+            Commit => role == Role::App,
+            Cancel => matches!(role, Role::App | Role::Orders),
             Begin | Rollback => role != Role::Relay,
-            Enqueue => matches!(role, Role::App | Role::Statements),
+            Enqueue => !matches!(role, Role::Relay | Role::Sms),
             Verify | Heartbeat | Poll | Claim | Read | Park | Release | Leave | Promote
             | PurgeArchive => role != Role::App,
             Delete | Probe | Publish => role == Role::Relay,

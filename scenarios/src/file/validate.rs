@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::{Fault, FaultFamily, FaultKind, Operation, Role, Scenario, Seam, Transfer};
 use crate::bank::RECEIPTS_TOPIC;
+use crate::{OperatorPolicy, shop};
 
 const DURATION_MAX: Duration = Duration::from_hours(24);
 const INSTANCES_MAX: u8 = 16;
@@ -64,6 +65,7 @@ impl Scenario {
         self.validate_topics(&root)?;
         self.validate_processes()?;
         self.validate_draw()?;
+        self.validate_saga(&root)?;
 
         let mut numbers = BTreeSet::new();
         for (index, transfer) in self.transfers.iter().enumerate() {
@@ -115,6 +117,27 @@ impl Scenario {
         let publishes_itself = self.design.is_some_and(|design| design.has_no_outbox());
         let can_publish = processes.relay > 0 || processes.embedded_relay || publishes_itself;
         table.require(can_publish, "relay", "must be at least 1, unless `embedded_relay` is set")
+    }
+
+    fn validate_saga(&self, root: &Table) -> Result<(), Mistake> {
+        for role in Role::CONSUMERS {
+            let (runs, is_sagas) = (self.processes.count(role) > 0, shop::SERVICES.contains(&role));
+            let (fits, rule) = match (self.saga, is_sagas) {
+                (Some(_), true) => (runs, "must be at least 1, with a `saga`"),
+                (Some(_), false) => (!runs, "must be 0, with a `saga`"),
+                (None, _) => (!(runs && is_sagas), "needs a `saga`"),
+            };
+            Table::named("processes").require(fits, role.into(), rule)?;
+        }
+        let Some(saga) = self.saga else { return Ok(()) };
+        let in_time = saga.timeout <= self.duration;
+        Table::named("saga").require(in_time, "timeout", "must be at most the `duration`")?;
+        let rule = format!("must be the saga's: {:?}", shop::topics());
+        root.require(self.topics == shop::topics(), "topics", &rule)?;
+        let replays = self.operator == OperatorPolicy::Replay;
+        root.require(replays, "operator", "must replay, since a saga needs every message")?;
+        let rule = "draws a bank, and so cannot go with a `saga`";
+        Table::named("draw").require(!self.draw.everything, "everything", rule)
     }
 
     fn validate_draw(&self) -> Result<(), Mistake> {

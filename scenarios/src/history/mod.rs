@@ -11,6 +11,7 @@ pub use self::narrator::Narrator;
 pub use self::values::{Id, Time, digest};
 pub(crate) use self::values::{time_of, trace};
 use crate::Name;
+use crate::judge::Probe;
 
 /// One line of a history.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -122,6 +123,8 @@ pub enum What {
         position: Option<(i32, i64)>,
         age: Time,
     },
+    /// At the end, the database shows that this happened to one of the saga's orders.
+    Found { order: u32, probe: Probe },
     /// At the end, this many rows are kept that should have been removed.
     Leftover { rows: u64 },
 }

@@ -104,6 +104,7 @@ impl Narrator {
             What::Remaining { consumer: Some(consumer), .. } => {
                 format!("{it} still waits for {consumer}")
             }
+            What::Found { order, probe } => format!("find {probe} for #{order}"),
             What::Leftover { rows } => format!("{rows} finished rows are still stored"),
         }
     }

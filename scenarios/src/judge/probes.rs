@@ -18,6 +18,7 @@ use crate::history::{Admitted, Event, How, Parking, What};
     Eq,
     PartialOrd,
     Ord,
+    Hash,
     Serialize,
     Deserialize,
     strum::Display,
@@ -76,6 +77,20 @@ pub enum Probe {
     TooOld,
     /// A message came with no usable id.
     Defective,
+    /// An order of the saga got its goods and was paid for.
+    OrderCompleted,
+    /// One found too few of its item.
+    OrderOutOfStock,
+    /// One's payment was declined.
+    OrderDeclined,
+    /// One ran out of time.
+    OrderTimedOut,
+    /// One was paid for after that, and refunded.
+    LatePaymentRefunded,
+    /// One's cancellation reached the stock service ahead of its request.
+    CancellationOvertook,
+    /// One was completed when its timeout was already on its way.
+    TimeoutLostRace,
     /// A scheduled message came due.
     Promoted,
     /// One was cancelled.
@@ -256,6 +271,7 @@ fn of_plain_event(what: &What) -> Option<Probe> {
         What::Replay { .. } => Probe::Replayed,
         What::Discard { .. } => Probe::Discarded,
         What::Purged { .. } => Probe::IdsPurged,
+        What::Found { probe, .. } => *probe,
         What::Promoted { .. } => Probe::Promoted,
         What::Cancel { found: true, .. } => Probe::Cancelled,
         What::Cancel { found: false, .. } => Probe::CancelTooLate,

@@ -3,11 +3,13 @@
 //! None touches the engine. Each is a workload, or a wrapper around a store or a broker.
 
 mod broker;
+mod saga;
 mod store;
 
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::broker::FlawedBroker;
+pub(crate) use self::saga::FlawedRows;
 pub(crate) use self::store::FlawedStore;
 
 /// A mistake that outboxes and inboxes have made.
@@ -121,12 +123,24 @@ pub enum Design {
     AutoAcknowledge,
     /// Takes a received batch in any order.
     UnorderedIntake,
+
+    /// Its saga keeps a payment that comes after the timeout.
+    NoLateRefund,
+    /// Its saga reserves stock for an order whose cancellation came first.
+    ForgetsCancellation,
+    /// Its saga lets a timeout undo a completed order.
+    TimeoutAlwaysWins,
 }
 
 impl Design {
     /// The ledger service publishes by itself.
     pub fn has_no_outbox(self) -> bool {
         matches!(self, Self::DualWrite | Self::PublishFirst)
+    }
+
+    /// The mistake is in the order saga, so only that saga's audit can catch it.
+    pub fn is_of_saga(self) -> bool {
+        matches!(self, Self::NoLateRefund | Self::ForgetsCancellation | Self::TimeoutAlwaysWins)
     }
 
     /// The mistake, in a sentence.

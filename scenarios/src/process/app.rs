@@ -52,6 +52,9 @@ pub(super) async fn run<C: Send + 'static>(
 impl<C: Send + 'static> Service<C> {
     /// A transfer that fails is given up, as a request would be.
     async fn make(&self, transfer: &Transfer) {
+        if self.plan.saga.is_some() {
+            return self.place(transfer).await;
+        }
         let patience = transfer.open_for + self.plan.settings.store_timeout * 2;
         let unsent = self.seams.clock.timeout(patience, self.transact(transfer, patience)).await;
         if let Some(Ok(unsent)) = unsent {

@@ -2,7 +2,9 @@
 
 mod app;
 mod consumer;
+mod observed;
 mod operator;
+mod shop;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -67,6 +69,7 @@ pub async fn run<C: Send + 'static>(
             futures_util::future::join(relay, transfers).await.0?;
         }
         Role::Relay => service.relay(shutdown).await?,
+        Role::Orders | Role::Stock | Role::Payments => service.serve(shutdown).await?,
         Role::Sms | Role::Statements => service.consume(shutdown).await?,
     }
     service.seams.record(What::Stopped);

@@ -8,7 +8,7 @@ use stormbox::store::{DeadLetters, Selection, StoreError, Verdict};
 
 use super::Stage;
 use crate::history::What;
-use crate::{Name, OperatorPolicy, Plan, bank};
+use crate::{Name, OperatorPolicy, Plan, bank, shop};
 
 const INTERVAL: Duration = Duration::from_secs(2);
 const LETTERS_PER_LOOK: usize = 1000;
@@ -31,7 +31,9 @@ async fn look(plan: &Plan, stage: &dyn Stage, letters: &dyn DeadLetters) -> Resu
     let (mut replay, mut discard) = (Vec::new(), Vec::new());
     for letter in letters.list(&Selection::All, i64::MIN, LETTERS_PER_LOOK).await? {
         let id = letter.message.id;
-        if plan.operator == OperatorPolicy::Replay && bank::movement(&letter.message).is_some() {
+        let is_ours =
+            bank::movement(&letter.message).is_some() || shop::order_of(&letter.message).is_some();
+        if plan.operator == OperatorPolicy::Replay && is_ours {
             stage.record(What::Replay { id: id.into() });
             replay.push(id);
         } else {

@@ -55,11 +55,14 @@ fn design(name: &str) -> Result<Design, String> {
 impl KnownBad {
     pub fn execute(self, out: &mut dyn Write) -> Result<Held> {
         let designs = if self.designs.is_empty() { Design::VARIANTS } else { &self.designs };
-        let (swarm, runtime) = (catalog::find("swarm")?, self.simulation.runtime()?);
+        let (swarm, saga) = (catalog::find("swarm")?, catalog::find("order-saga")?);
+        let runtime = self.simulation.runtime()?;
         let bar = progress_bar(Some(designs.len() as u64))?.with_message("designs");
         let catches = Mutex::new(std::collections::BTreeMap::new());
         parallel::until_none(self.parallel.jobs()?, |place| {
-            let catch = self.hunt(*designs.get(place as usize)?, &swarm, runtime);
+            let design = *designs.get(place as usize)?;
+            let catch =
+                self.hunt(design, if design.is_of_saga() { &saga } else { &swarm }, runtime);
             catches.lock().insert(place, catch);
             bar.inc(1);
             Some(())
@@ -98,9 +101,10 @@ impl KnownBad {
             let seed = self.seed.wrapping_add(tries - 1);
             let plan = scenario.plan(seed);
             let outcome = run(&plan, seed, runtime);
-            let Some(Broken::Promise(promise)) = outcome.failure.as_ref().map(|it| it.broken)
-            else {
-                continue;
+            let promise = match outcome.failure.as_ref().map(|it| it.broken) {
+                Some(promise @ Broken::Promise(_)) => promise,
+                Some(Broken::Audit) if design.is_of_saga() => Broken::Audit,
+                _ => continue,
             };
             // It counts only if the design is what made the difference.
             if run(&swarm.plan(seed), seed, runtime).failure.is_some() {
@@ -121,7 +125,7 @@ impl KnownBad {
 
     fn conclude(&self, out: &mut dyn Write, catches: &[Catch]) -> Result<Held> {
         let caught = catches.iter().filter(|catch| catch.caught).count();
-        writeln!(out, "\n{caught} of {} caught within {SEEDS_MAX} seeds of swarm", catches.len())?;
+        writeln!(out, "\n{caught} of {} caught within {SEEDS_MAX} seeds", catches.len())?;
         let mut held = caught == catches.len();
         let medians: [(_, fn(&Catch) -> _, _); 3] = [
             ("seeds to catch", |catch| catch.seeds_to_catch, MEDIAN_SEEDS_MAX),

@@ -45,12 +45,12 @@ pub(crate) fn simulate(plan: Arc<Plan>, seed: u64, kind: RuntimeKind, journal: A
     runtime::simulate(kind, seed, layout, move |runtime| {
         let mut random = fastrand::Rng::with_seed(seed);
         let network = Network::new(runtime, journal, layout.hosts);
-        let consumers: Vec<_> = plan.processes.consumers().map(|role| role.name()).collect();
         let servers =
             Servers::new(&network, plan.broker_kind(), plan.settings.store_timeout, random.u64(..));
         for topic in plan.broker_topics() {
-            let readers = if plan.topics.contains(&topic) { &consumers[..] } else { &[] };
-            servers.broker.lock().create_topic(&topic, readers);
+            let readers = plan.processes.consumers().filter(|&role| plan.reads(role, &topic));
+            let readers: Vec<_> = readers.map(|role| role.name()).collect();
+            servers.broker.lock().create_topic(&topic, &readers);
         }
         let machine = |(process, host)| (process, Machine::new(host, random.u64(..)));
         let machines = Mutex::new(plan.processes.all().zip(SERVER_HOSTS..).map(machine).collect());
@@ -138,6 +138,7 @@ impl World {
         let closing = database.tables.books.clone();
         let mut events = closing.settle(&journal.pages.lock().history);
         events.extend(database.remaining().chain(database.archived()));
+        events.extend(closing.findings(&self.plan));
         let leftover = self.plan.id_age_max().map(|age| database.ids_older_than(age));
         events.extend(leftover.map(|rows| What::Leftover { rows }));
         events.into_iter().for_each(|what| self.record(&"database".into(), what));

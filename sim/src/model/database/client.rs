@@ -122,7 +122,7 @@ impl DatabaseClient {
 }
 
 impl Connection {
-    fn execute<T: Send + 'static>(
+    pub(super) fn execute<T: Send + 'static>(
         &self,
         mut statement: impl FnMut(&mut Database, TransactionId) -> Step<T> + Send + 'static,
     ) -> impl Future<Output = Result<T>> + Send {

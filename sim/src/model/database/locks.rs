@@ -19,6 +19,10 @@ pub(super) enum Resource {
     /// A scheduled message's row.
     Scheduled(Uuid),
     Account(Role, u16),
+    /// An order's row in one of the saga's services.
+    Order(Role, u32),
+    /// An item's stock, or a customer's money.
+    Holding(Role, u16),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

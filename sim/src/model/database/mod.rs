@@ -8,6 +8,7 @@ mod client;
 mod locks;
 mod operator;
 mod scheduled;
+mod shop;
 mod statements;
 mod tables;
 
