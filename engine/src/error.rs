@@ -17,6 +17,12 @@ pub enum Error {
         /// The codec's error.
         cause: BoxError,
     },
+    /// A payload is not what its kind says.
+    #[error("the message cannot be decoded: {cause}")]
+    Decode {
+        /// The codec's error.
+        cause: BoxError,
+    },
     /// A setting cannot work.
     #[error("invalid setting: {0}")]
     Setting(#[from] InvalidSetting),

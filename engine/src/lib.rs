@@ -3,6 +3,10 @@
 //! An [`Outbox`] writes a [`Message`] in your own transaction. A [`Relay`] publishes it to a
 //! broker, and an [`Inbox`] gives it to a [`Handler`], whose effect commits once.
 //!
+//! An outbox can also [route](Outbox::with_route) a message to listeners in its own database, or
+//! [schedule](Outbox::schedule) it. [`SeenIds`] is the inbox's check alone, and [`testing`] runs
+//! handlers with no broker. The repository's `docs/guide.md` goes through it all.
+//!
 //! The stores are in `sql`, behind the features `postgres`, `mysql` and `sqlite`, and the brokers
 //! in [`broker`], behind `kafka` and `rabbitmq`. With `opentelemetry`, a handler's span continues
 //! the trace in which its message was enqueued.
@@ -99,6 +103,6 @@ pub use self::routing::To;
 pub use self::settings::{InvalidSetting, Settings, TopicSettings};
 pub use self::store::Due;
 
-#[cfg(all(doctest, feature = "postgres", feature = "kafka"))]
-#[doc = include_str!("../../docs/library.md")]
+#[cfg(all(doctest, feature = "sqlite", feature = "postgres", feature = "kafka"))]
+#[doc = include_str!("../../docs/guide.md")]
 struct Manual;

@@ -66,6 +66,8 @@ impl<S: Transactional> Outbox<S> {
     }
 
     /// Adds `message` to the transaction open on `connection`, and returns its id.
+    ///
+    /// A connection with no open transaction commits each statement by itself.
     pub fn enqueue<'a, M: IntoEnvelope>(
         &'a self,
         connection: &'a mut S::Connection,

@@ -65,7 +65,9 @@ impl Relay {
             let (topic, url) = pair.context("a route is TOPIC=URL")?;
             let broker = match opened.entry(url) {
                 Entry::Occupied(known) => known.into_mut(),
-                Entry::Vacant(new) => new.insert(broker::open(url)?),
+                Entry::Vacant(new) => new.insert(broker::open(url).map_err(|error| {
+                    stormbox::Error::Route { topic: topic.into(), reason: error.to_string() }
+                })?),
             };
             topics.push((topic, broker.clone()));
         }

@@ -16,7 +16,8 @@ pub fn expand(arguments: TokenStream, item: TokenStream) -> Result<TokenStream> 
         Error::new(error.span(), "#[enqueue] goes on an `async fn` with a body")
     })?;
     if sig.asyncness.is_none() {
-        return Err(Error::new_spanned(sig.fn_token, "#[enqueue] needs an `async fn`"));
+        let rule = "#[enqueue] needs an `async fn`, outside any #[async_trait]";
+        return Err(Error::new_spanned(sig.fn_token, rule));
     }
     let ReturnType::Type(_, output) = &sig.output else {
         let rule = "#[enqueue] needs a function that returns a `Result` with a message in it";
@@ -26,6 +27,7 @@ pub fn expand(arguments: TokenStream, item: TokenStream) -> Result<TokenStream> 
 
     let [own_outbox, result, message] =
         ["outbox", "result", "message"].map(|name| Ident::new(name, Span::mixed_site()));
+    let statements = &block.stmts;
     // Errors about the message's or the error's type then point at the signature.
     let enqueue = quote_spanned! {output.span()=>
         let #message = #result?;
@@ -38,7 +40,14 @@ pub fn expand(arguments: TokenStream, item: TokenStream) -> Result<TokenStream> 
             let #result: #output = {
                 #[allow(unused_variables)]
                 let #transaction = &mut *#transaction;
-                async #block.await
+                async {
+                    // Never taken. It gives the body's `return` and `?` the function's type.
+                    if let ::core::option::Option::Some(#result) = ::core::option::Option::None::<#output> {
+                        return #result;
+                    }
+                    #(#statements)*
+                }
+                .await
             };
             #enqueue
         }
@@ -57,7 +66,7 @@ fn check_parameter(signature: &Signature, name: &Ident) -> Result<()> {
         FnArg::Typed(it) if matches!(&*it.pat, Pat::Ident(pat) if pat.ident == *name) => Some(it),
         _ => None,
     });
-    match parameter.map(|parameter| &*parameter.ty) {
+    match parameter.map(|parameter| crate::ungrouped(&parameter.ty)) {
         Some(Type::Reference(reference)) if reference.mutability.is_some() => Ok(()),
         Some(other) => Err(Error::new_spanned(
             other,

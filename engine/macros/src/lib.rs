@@ -5,6 +5,7 @@ mod message;
 
 use proc_macro::TokenStream;
 
+// Their rustdoc is in `stormbox`, where its examples can compile.
 #[proc_macro_derive(Message, attributes(message, key))]
 pub fn derive_message(item: TokenStream) -> TokenStream {
     message::expand(item.into()).unwrap_or_else(syn::Error::into_compile_error).into()
@@ -17,4 +18,12 @@ pub fn enqueue(arguments: TokenStream, item: TokenStream) -> TokenStream {
     let with_item = |error: syn::Error| [error.into_compile_error(), item.clone()];
     let expanded = enqueue::expand(arguments.into(), item.clone());
     expanded.unwrap_or_else(|error| with_item(error).into_iter().collect()).into()
+}
+
+/// A type that came through `macro_rules` is wrapped in an invisible group.
+fn ungrouped(written: &syn::Type) -> &syn::Type {
+    match written {
+        syn::Type::Group(group) => ungrouped(&group.elem),
+        _ => written,
+    }
 }

@@ -5,7 +5,12 @@ use quote::{quote, quote_spanned};
 use syn::meta::ParseNestedMeta;
 use syn::parse::Parse;
 use syn::spanned::Spanned;
-use syn::{Data, DeriveInput, Error, Fields, LitStr, Result, Type, parse_quote};
+use syn::{
+    Data, DeriveInput, Error, Fields, GenericArgument, LitStr, PathArguments, Result, Type,
+    WherePredicate, parse_quote,
+};
+
+use crate::ungrouped;
 
 /// As `Envelope::NAME_BYTES_MAX`.
 const NAME_BYTES_MAX: usize = 255;
@@ -30,12 +35,16 @@ pub fn expand(item: TokenStream) -> Result<TokenStream> {
     let (topic, kind) = (name(&item, "topic", topic)?, name(&item, "kind", kind)?);
     let span = item.ident.span();
     let codec: Type = codec.unwrap_or_else(|| syn::parse_quote_spanned!(span=> ::stormbox::Json));
-    let arms = key_arms(&item)?;
+    let (arms, keys): (Vec<_>, Vec<_>) = key_arms(&item)?.into_iter().unzip();
 
     if !item.generics.params.is_empty() {
         let bounds = &mut item.generics.make_where_clause().predicates;
         bounds.push(parse_quote!(#codec: ::stormbox::Codec<Self>));
+        bounds.extend(keys.iter().map(|key| -> WherePredicate {
+            parse_quote!(#key: ::core::fmt::Display)
+        }));
     }
+    let rest = arms.is_empty().then(|| quote!(_ => ::core::option::Option::None));
     let (name, (parameters, arguments, bounds)) = (&item.ident, item.generics.split_for_impl());
     Ok(quote! {
         #[automatically_derived]
@@ -45,7 +54,7 @@ pub fn expand(item: TokenStream) -> Result<TokenStream> {
             type Codec = #codec;
 
             fn key(&self) -> ::core::option::Option<::std::string::String> {
-                match self { #(#arms,)* }
+                match self { #(#arms,)* #rest }
             }
         }
     })
@@ -70,7 +79,8 @@ fn name(item: &DeriveInput, part: &str, given: Option<LitStr>) -> Result<LitStr>
     Ok(given)
 }
 
-fn key_arms(item: &DeriveInput) -> Result<Vec<TokenStream>> {
+/// Each variant's arm of the match and its key's type, or nothing if the message has no key.
+fn key_arms(item: &DeriveInput) -> Result<Vec<(TokenStream, Type)>> {
     let shapes: Vec<_> = match &item.data {
         Data::Struct(data) => vec![(quote!(Self), &item.ident, &data.fields)],
         Data::Enum(data) => (data.variants.iter())
@@ -83,18 +93,15 @@ fn key_arms(item: &DeriveInput) -> Result<Vec<TokenStream>> {
     let arms = shapes.iter().map(|(path, _, fields)| key_arm(path, fields));
     let arms = arms.collect::<Result<Vec<_>>>()?;
     match arms.iter().position(Option::is_none) {
-        _ if arms.iter().all(Option::is_none) => {
-            Ok(vec![quote!(_ => ::core::option::Option::None)])
-        }
-        None => Ok(arms.into_iter().flatten().collect()),
-        Some(keyless) => Err(Error::new_spanned(
+        Some(keyless) if arms.iter().any(Option::is_some) => Err(Error::new_spanned(
             shapes[keyless].1,
             "this variant has no #[key], so it could pass the variants that have one",
         )),
+        _ => Ok(arms.into_iter().flatten().collect()),
     }
 }
 
-fn key_arm(path: &TokenStream, fields: &Fields) -> Result<Option<TokenStream>> {
+fn key_arm(path: &TokenStream, fields: &Fields) -> Result<Option<(TokenStream, Type)>> {
     let mut arm = None;
     for (member, field) in fields.members().zip(fields) {
         for attribute in &field.attrs {
@@ -105,15 +112,14 @@ fn key_arm(path: &TokenStream, fields: &Fields) -> Result<Option<TokenStream>> {
                 continue;
             }
             attribute.meta.require_path_only()?;
-            let key = quote!(key);
-            let text = quote_spanned!(field.ty.span()=> ::std::string::ToString::to_string);
-            let text = match is_option(&field.ty) {
-                true => quote!(#key.as_ref().map(#text)),
-                false => {
-                    quote_spanned!(field.ty.span()=> ::core::option::Option::Some(#text(#key)))
-                }
+            let (key, value) = match inside_option(&field.ty) {
+                Some(inner) => (inner, quote!(key.as_ref())),
+                None => (&field.ty, quote!(::core::option::Option::Some(key))),
             };
-            if arm.replace(quote!(#path { #member: #key, .. } => #text)).is_some() {
+            // An error about `Display` then points at the field.
+            let text = quote_spanned!(key.span()=> <#key as ::std::string::ToString>::to_string);
+            let own = (quote!(#path { #member: key, .. } => #value.map(#text)), key.clone());
+            if arm.replace(own).is_some() {
                 return Err(Error::new_spanned(attribute, "a message has one #[key] at most"));
             }
         }
@@ -121,9 +127,12 @@ fn key_arm(path: &TokenStream, fields: &Fields) -> Result<Option<TokenStream>> {
     Ok(arm)
 }
 
-fn is_option(field: &Type) -> bool {
-    let Type::Path(field) = field else { return false };
-    field.path.segments.last().is_some_and(|last| last.ident == "Option")
+fn inside_option(field: &Type) -> Option<&Type> {
+    let Type::Path(field) = ungrouped(field) else { return None };
+    let option = field.path.segments.last().filter(|last| last.ident == "Option")?;
+    let PathArguments::AngleBracketed(inside) = &option.arguments else { return None };
+    let GenericArgument::Type(inner) = inside.args.first()? else { return None };
+    Some(inner)
 }
 
 #[cfg(test)]

@@ -9,12 +9,9 @@ mod loopback;
 use std::time::Duration;
 
 pub use self::drain::{DrainError, drain};
-use crate::{BoxError, Codec, Envelope, Message};
+use crate::{Codec, Envelope, Error, Message};
 #[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
-use crate::{
-    Error,
-    sql::{Dialect, SqlStore},
-};
+use crate::sql::{Dialect, SqlStore};
 
 /// Messages, in their order.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -22,9 +19,10 @@ pub struct Messages(pub Vec<Envelope>);
 
 impl Messages {
     /// Those with the topic and kind of `M`, decoded.
-    pub fn of<M: Message>(&self) -> Result<Vec<M>, BoxError> {
+    pub fn of<M: Message>(&self) -> Result<Vec<M>, Error> {
         let is_own = |it: &&Envelope| *it.topic == *M::TOPIC && it.kind.as_deref() == Some(M::KIND);
-        self.0.iter().filter(is_own).map(|message| M::Codec::decode(&message.payload)).collect()
+        let decoded = self.0.iter().filter(is_own).map(|it| M::Codec::decode(&it.payload));
+        decoded.collect::<Result<_, _>>().map_err(|cause| Error::Decode { cause })
     }
 }
 

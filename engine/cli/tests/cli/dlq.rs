@@ -32,7 +32,7 @@ impl Broker for Picky {
             let confirmed = run.iter().take_while(is_good).count();
             self.taken.lock().unwrap().extend(run[..confirmed].iter().copied().cloned());
             let failure = (confirmed < run.len()).then(|| Failure::reject("no\x1b[2J\nthanks"));
-            RunOutcome { confirmed, failure }
+            RunOutcome::new(confirmed, failure)
         };
         runs.iter().map(take).collect()
     }

@@ -1,6 +1,8 @@
 //! A relay whose servers cannot be reached.
 
-use crate::support::{Running, Sqlite, broken_server, command, counts, status};
+use std::net::TcpListener;
+
+use crate::support::{Running, Sqlite, broken_server, command, counts, eventually, status};
 
 #[tokio::test]
 async fn outlasts_a_broker_that_is_down_from_the_start() {
@@ -24,6 +26,24 @@ async fn outlasts_a_broker_that_is_down_from_the_start() {
         assert_eq!(status(&database.url).await, counts(1, 0, 0));
         assert_eq!(database.number("SELECT count(*) FROM stormbox_relays").await, 0);
     }
+}
+
+#[tokio::test]
+async fn a_routed_topic_goes_to_its_own_broker_alone() {
+    let database = Sqlite::migrated().await;
+    database.execute("INSERT INTO stormbox_outbox (topic, payload) VALUES ('audit', '')").await;
+    let [default, routed] = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+    let url = |server: &TcpListener| {
+        server.set_nonblocking(true).unwrap();
+        format!("amqp://{}", server.local_addr().unwrap())
+    };
+    let (broker, route) = (url(&default), format!("audit={}?heartbeat=5", url(&routed)));
+    let arguments = ["relay", "--database", &database.url, "--broker", &broker, "--route", &route];
+    let relay = Running::start(command(&arguments));
+
+    assert!(eventually(async || routed.accept().is_ok()).await, "{}", relay.log());
+    assert_eq!(relay.terminate().await.status, Some(0));
+    assert!(default.accept().is_err());
 }
 
 #[tokio::test]

@@ -101,7 +101,7 @@ pub async fn status(database: &str) -> Value {
 }
 
 pub fn counts(pending: u64, parked: u64, dead: u64) -> Value {
-    json!({ "pending": pending, "parked": parked, "dead": dead })
+    json!({ "pending": pending, "parked": parked, "dead": dead, "scheduled": 0 })
 }
 
 /// The address of a server that hangs up on everyone.
@@ -143,7 +143,7 @@ impl Sqlite {
         sqlx::query_scalar(query).fetch_one(&mut self.connect().await).await.unwrap()
     }
 
-    async fn connect(&self) -> SqliteConnection {
+    pub async fn connect(&self) -> SqliteConnection {
         SqliteConnection::connect(&format!("{}?mode=rwc", self.url)).await.unwrap()
     }
 }

@@ -1,7 +1,10 @@
 //! `migrate` and `status`, and what every command makes of the wrong tables.
 
+use std::time::Duration;
+
 use serde_json::json;
-use stormbox::sql::SCHEMA_VERSION;
+use stormbox::sql::{Options, SCHEMA_VERSION, SqliteStore};
+use stormbox::{Envelope, Outbox};
 
 use crate::support::{Sqlite, broken_server, counts, status, stormbox};
 
@@ -16,6 +19,24 @@ async fn migrating_again_keeps_the_messages() {
     assert_eq!(migrate().await, json!({ "from": SCHEMA_VERSION, "to": SCHEMA_VERSION }));
     assert_eq!(status(&database.url).await, counts(1, 0, 0));
     assert_eq!(database.run(&["status"]).await.stdout, "pending  1\nparked   0\ndead     0\n");
+}
+
+#[tokio::test]
+async fn scheduled_messages_are_counted_among_the_parked() {
+    let database = Sqlite::migrated().await;
+    database.execute(ENQUEUE).await;
+    let outbox = Outbox::new(SqliteStore::open(&database.url, &Options::default()).unwrap());
+    let (mut connection, mut ids) = (database.connect().await, Vec::new());
+    for hours in 1..=3 {
+        let (message, delay) = (Envelope::new("orders", ""), Duration::from_hours(hours));
+        ids.push(outbox.schedule(&mut connection, message, delay).await.unwrap());
+    }
+    assert!(outbox.cancel(&mut connection, ids[0]).await.unwrap());
+
+    let expected = json!({ "pending": 1, "parked": 2, "dead": 0, "scheduled": 2 });
+    assert_eq!(status(&database.url).await, expected);
+    let text = database.run(&["status"]).await.stdout;
+    assert_eq!(text, "pending  1\nparked   2 (2 scheduled)\ndead     0\n");
 }
 
 #[tokio::test]

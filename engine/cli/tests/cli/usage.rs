@@ -9,6 +9,8 @@ async fn bad_usage_exits_with_2_and_never_quotes_a_password() {
     let database = Sqlite::migrated().await;
     let (sqlite, server) = (&database.url, broken_server());
     let secret = format!("app:hunter2@{server}");
+    let (relay, other) =
+        (format!("relay --database {sqlite} --broker amqp://{server}"), format!("amqp://{secret}"));
     for (line, cause) in [
         (String::new(), "Usage"),
         ("status".into(), "--database"),
@@ -20,6 +22,14 @@ async fn bad_usage_exits_with_2_and_never_quotes_a_password() {
         (format!("relay --database {sqlite}"), "--broker"),
         (format!("relay --database {sqlite} --broker nats://{secret}"), "kafka://"),
         (format!("relay --database {sqlite} --broker kafka://{server}?acks=1"), "acks"),
+        (format!("{relay} --route orders"), "TOPIC=URL"),
+        (format!("{relay} --route {other}"), "TOPIC=URL"),
+        (format!("{relay} --route {other}?heartbeat=5"), "TOPIC=URL"),
+        (format!("{relay} --route orders {other}"), "unexpected argument"),
+        (format!("{relay} --route ={other}"), "the topic is empty"),
+        (format!("{relay} --route orders="), r#"route for "orders": the broker's URL"#),
+        (format!("{relay} --route orders=nats://{secret}"), "kafka://"),
+        (format!("{relay} --route orders={other} --route orders={other}"), "two brokers"),
         (format!("dlq show mysql://{secret}/shop"), "<ID>"),
         (format!("dlq replay --database {sqlite}"), "ID"),
         (format!("dlq discard {} --all --database {sqlite}", uuid::Uuid::max()), "--all"),
