@@ -62,11 +62,20 @@ pub use bytes::Bytes;
 /// #[message(topic = "orders", kind = "order.placed")]
 /// struct Placed;
 /// ```
+///
+/// And a key needs `Display`:
+///
+/// ```compile_fail,E0277
+/// #[derive(serde::Serialize, serde::Deserialize, stormbox::Message)]
+/// #[message(topic = "orders", kind = "order.placed")]
+/// struct Placed(#[key] Vec<u8>);
+/// ```
 pub use stormbox_macros::Message;
 /// Enqueues an `async fn`'s `Ok` value in that function's transaction, and returns it too.
 ///
 /// It takes an expression for the [`Outbox`], and the name of the parameter that borrows the
 /// transaction. The function's error must convert from [`Error`]. An `Err` enqueues nothing.
+/// It does not work inside `#[async_trait]`.
 ///
 /// ```
 /// # use stormbox::{Error, Message, Outbox, store::Transactional};
@@ -97,7 +106,7 @@ pub use self::error::{BoxError, Error};
 pub use self::failure::{Failure, FailureKind};
 pub use self::inbox::{Handler, Inbox, Payload, Received, SeenIds};
 pub use self::message::{Codec, IntoEnvelope, Json, Message};
-pub use self::outbox::Outbox;
+pub use self::outbox::{EnqueueOk, Outbox};
 pub use self::relay::Relay;
 pub use self::routing::To;
 pub use self::settings::{InvalidSetting, Settings, TopicSettings};

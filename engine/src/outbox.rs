@@ -67,7 +67,7 @@ impl<S: Transactional> Outbox<S> {
 
     /// Adds `message` to the transaction open on `connection`, and returns its id.
     ///
-    /// A connection with no open transaction commits each statement by itself.
+    /// With no transaction open, a listener's message is refused, and any other commits by itself.
     pub fn enqueue<'a, M: IntoEnvelope>(
         &'a self,
         connection: &'a mut S::Connection,
@@ -178,5 +178,33 @@ impl<S: Transactional> Outbox<S> {
             self.hurry_relay.notify_one();
         }
         Ok(())
+    }
+}
+
+/// What [`#[enqueue]`](macro@crate::enqueue) calls. It is a trait for the sake of its error message.
+#[doc(hidden)]
+#[diagnostic::on_unimplemented(
+    message = "#[enqueue] cannot go on a function that returns `{Self}`",
+    note = "it must return a `Result` whose value has #[derive(stormbox::Message)]",
+    note = "its error must convert from `stormbox::Error`, as `anyhow::Error` and `Failure` do"
+)]
+pub trait EnqueueOk: Sized {
+    fn enqueue_ok<S: Transactional>(
+        self,
+        outbox: &Outbox<S>,
+        connection: &mut S::Connection,
+    ) -> impl Future<Output = Self>;
+}
+
+#[diagnostic::do_not_recommend]
+impl<M: Message, E: From<Error>> EnqueueOk for Result<M, E> {
+    async fn enqueue_ok<S: Transactional>(
+        self,
+        outbox: &Outbox<S>,
+        on: &mut S::Connection,
+    ) -> Self {
+        let message = self?;
+        outbox.enqueue(on, &message).await?;
+        Ok(message)
     }
 }

@@ -36,7 +36,8 @@ impl Reminders {
     }
 
     async fn start(&self, tx: &mut SqliteConnection, it: Received<Placed>) -> Result<(), Failure> {
-        let timer = self.outbox.schedule(tx, &Overdue { order: it.order }, self.time_to_pay).await?;
+        let timer =
+            self.outbox.schedule(tx, &Overdue { order: it.order }, self.time_to_pay).await?;
         let insert = sqlx::query("INSERT INTO timers VALUES (?, ?)");
         insert.bind(it.order).bind(timer).execute(tx).await?;
         Ok(())
@@ -49,7 +50,11 @@ impl Reminders {
         Ok(())
     }
 
-    async fn remind(&self, tx: &mut SqliteConnection, it: Received<Overdue>) -> Result<(), Failure> {
+    async fn remind(
+        &self,
+        tx: &mut SqliteConnection,
+        it: Received<Overdue>,
+    ) -> Result<(), Failure> {
         // A payment may have come when it was too late to cancel.
         if take_timer(tx, it.order).await?.is_some() {
             let text = format!("please pay for order {}", it.order);

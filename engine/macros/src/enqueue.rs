@@ -25,14 +25,12 @@ pub fn expand(arguments: TokenStream, item: TokenStream) -> Result<TokenStream> 
     };
     check_parameter(&sig, &transaction)?;
 
-    let [own_outbox, result, message] =
-        ["outbox", "result", "message"].map(|name| Ident::new(name, Span::mixed_site()));
+    let [own_outbox, result] =
+        ["outbox", "result"].map(|name| Ident::new(name, Span::mixed_site()));
     let statements = &block.stmts;
-    // Errors about the message's or the error's type then point at the signature.
+    // An error about the message's or the error's type then points at the signature.
     let enqueue = quote_spanned! {output.span()=>
-        let #message = #result?;
-        #own_outbox.enqueue(#transaction, &#message).await?;
-        ::core::result::Result::Ok(#message)
+        <#output as ::stormbox::EnqueueOk>::enqueue_ok(#result, &#own_outbox, #transaction).await
     };
     Ok(quote! {
         #(#attrs)* #vis #sig {

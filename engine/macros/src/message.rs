@@ -40,9 +40,9 @@ pub fn expand(item: TokenStream) -> Result<TokenStream> {
     if !item.generics.params.is_empty() {
         let bounds = &mut item.generics.make_where_clause().predicates;
         bounds.push(parse_quote!(#codec: ::stormbox::Codec<Self>));
-        bounds.extend(keys.iter().map(|key| -> WherePredicate {
-            parse_quote!(#key: ::core::fmt::Display)
-        }));
+        bounds.extend(
+            keys.iter().map(|key| -> WherePredicate { parse_quote!(#key: ::core::fmt::Display) }),
+        );
     }
     let rest = arms.is_empty().then(|| quote!(_ => ::core::option::Option::None));
     let (name, (parameters, arguments, bounds)) = (&item.ident, item.generics.split_for_impl());
@@ -117,8 +117,8 @@ fn key_arm(path: &TokenStream, fields: &Fields) -> Result<Option<(TokenStream, T
                 None => (&field.ty, quote!(::core::option::Option::Some(key))),
             };
             // An error about `Display` then points at the field.
-            let text = quote_spanned!(key.span()=> <#key as ::std::string::ToString>::to_string);
-            let own = (quote!(#path { #member: key, .. } => #value.map(#text)), key.clone());
+            let text = quote_spanned!(key.span()=> #value.map(<#key as ::std::string::ToString>::to_string));
+            let own = (quote!(#path { #member: key, .. } => #text), key.clone());
             if arm.replace(own).is_some() {
                 return Err(Error::new_spanned(attribute, "a message has one #[key] at most"));
             }

@@ -50,6 +50,22 @@ pub(super) enum Work<C> {
 ///
 /// The topic and kind are those of the [`Message`](crate::Message) that it takes. A function that
 /// takes [`Bytes`] needs [`on_topic`](Self::on_topic), and gets the kinds that have no other.
+///
+/// ```
+/// # use stormbox::{Failure, Handler, Message, Outbox, Received, store::Transactional};
+/// # #[derive(serde::Serialize, serde::Deserialize, Message)]
+/// # #[message(topic = "orders", kind = "order.placed")]
+/// # struct Placed { order: u64 }
+/// # #[derive(serde::Serialize, serde::Deserialize, Message)]
+/// # #[message(topic = "parcels", kind = "parcel.sent")]
+/// # struct Sent { order: u64 }
+/// fn ship<S: Transactional>(outbox: Outbox<S>) -> Handler<S::Connection> {
+///     Handler::new(async move |tx: &mut S::Connection, placed: Received<Placed>| {
+///         outbox.enqueue(tx, &Sent { order: placed.order }).await?;
+///         Ok(())
+///     })
+/// }
+/// ```
 pub struct Handler<C> {
     pub(super) topic: Option<Arc<str>>,
     pub(super) kind: Option<&'static str>,

@@ -9,9 +9,9 @@ mod loopback;
 use std::time::Duration;
 
 pub use self::drain::{DrainError, drain};
-use crate::{Codec, Envelope, Error, Message};
 #[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
 use crate::sql::{Dialect, SqlStore};
+use crate::{Codec, Envelope, Error, Message};
 
 /// Messages, in their order.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -97,8 +97,7 @@ async fn it_takes_a_whole_transaction_and_can_be_spawned() {
 async fn it_works_in_a_trait_and_from_a_handler() {
     let shop = Shop::open().await;
     shop.commit(&shop.outbox(), &[Paid(7)]).await;
-    let courier =
-        Arc::new(Orders { outbox: shop.outbox(), placed: 0 });
+    let courier = Arc::new(Orders { outbox: shop.outbox(), placed: 0 });
     let send = Handler::new(async move |tx: &mut SqliteConnection, paid: Received<Paid>| {
         courier.send(tx, paid.0).await.map(drop)
     });

@@ -25,6 +25,21 @@ async fn a_kinds_route_wins_over_its_topics_and_the_rest_goes_to_the_broker() {
 }
 
 #[tokio::test]
+async fn what_needs_a_transaction_is_refused_outside_one() {
+    let shop = Shop::open().await;
+    let (outbox, mut bare) = (shop.outbox_to_clerk(), shop.pool.acquire().await.unwrap());
+    let seen = SeenIds::new(shop.store.clone(), "clerk").unwrap();
+    for error in [
+        outbox.enqueue(&mut bare, &Placed(7)).await.unwrap_err(),
+        seen.first_time(&mut bare, "a").await.unwrap_err(),
+    ] {
+        assert!(error.to_string().contains("transaction"), "{error}");
+    }
+    outbox.enqueue(&mut bare, &Sent(7)).await.unwrap();
+    assert_eq!(shop.counts().await.pending, 1);
+}
+
+#[tokio::test]
 async fn a_callers_id_takes_effect_once_in_a_listener_and_behind_a_broker() {
     let shop = Shop::open().await;
     let outbox = shop.outbox().with_route::<Placed>(&[To::Listener("near"), To::Broker]).unwrap();

@@ -130,15 +130,16 @@ async fn a_failed_batch_blames_only_its_culprit_which_holds_its_key_unless_told_
         let outbox = shop.outbox_to_clerk();
         let messages = (1..=3).map(|n| Placed(n).envelope().unwrap().with_key("one"));
         let ids = shop.commit(&outbox, messages).await;
-        let picky = Handler::batch(async |tx: &mut SqliteConnection, all: Vec<Received<Placed>>| {
-            for placed in all {
-                note(tx, placed.0).await?;
-                if placed.0 == 2 {
-                    return Err(Failure::retry("not two"));
+        let picky =
+            Handler::batch(async |tx: &mut SqliteConnection, all: Vec<Received<Placed>>| {
+                for placed in all {
+                    note(tx, placed.0).await?;
+                    if placed.0 == 2 {
+                        return Err(Failure::retry("not two"));
+                    }
                 }
-            }
-            Ok(())
-        });
+                Ok(())
+            });
         let mut settings = two_quick_attempts();
         settings.topic("orders").dead_holds_key = Some(holds_key);
         let inbox = outbox.inbox().with_settings(settings).handle("clerk", picky);

@@ -32,16 +32,17 @@ async fn closures_that_use_sqlx_and_an_outbox_run_in_a_spawned_task() {
             Ok(())
         });
         let courier = outbox.clone();
-        let send = Handler::batch(async move |tx: &mut SqliteConnection, all: Vec<Received<Paid>>| {
-            for paid in &all {
-                sqlx::query(INSERT).bind(format!("paid {}", paid.0)).execute(&mut *tx).await?;
-            }
-            let parcels: Vec<_> = all.iter().map(|paid| Sent(paid.0)).collect();
-            courier.enqueue_all(tx, &parcels).await?;
-            let id = courier.schedule(tx, &Sent(0), Duration::ZERO).await?;
-            assert!(courier.cancel(tx, id).await?);
-            Ok(())
-        });
+        let send =
+            Handler::batch(async move |tx: &mut SqliteConnection, all: Vec<Received<Paid>>| {
+                for paid in &all {
+                    sqlx::query(INSERT).bind(format!("paid {}", paid.0)).execute(&mut *tx).await?;
+                }
+                let parcels: Vec<_> = all.iter().map(|paid| Sent(paid.0)).collect();
+                courier.enqueue_all(tx, &parcels).await?;
+                let id = courier.schedule(tx, &Sent(0), Duration::ZERO).await?;
+                assert!(courier.cancel(tx, id).await?);
+                Ok(())
+            });
         let inbox = outbox.inbox().handle("clerk", pay).handle("clerk", send);
         let inbox = inbox.handle("clerk", Handler::new(nested));
         drain(&inbox).await.unwrap();

@@ -78,7 +78,8 @@ async fn a_batchs_span_links_to_each_enqueuer() {
 
     let [batch] = &traces.named("handle")[..] else { panic!("there was not one batch") };
     let mut links = Vec::from_iter(batch.links.iter().map(|link| link.span_context.span_id()));
-    let mut requests = Vec::from_iter(traces.named("request").iter().map(|it| it.span_context.span_id()));
+    let mut requests =
+        Vec::from_iter(traces.named("request").iter().map(|it| it.span_context.span_id()));
     links.sort_by_key(|id| id.to_bytes());
     requests.sort_by_key(|id| id.to_bytes());
     assert_eq!((links.len(), links), (2, requests));

@@ -26,7 +26,7 @@ pub struct Sent(#[key] pub i64);
 /// A database of its own, with a table of notes.
 pub struct Shop {
     pub store: SqliteStore,
-    pool: SqlitePool,
+    pub pool: SqlitePool,
     _folder: TempDir,
 }
 
