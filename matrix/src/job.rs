@@ -48,6 +48,7 @@ impl Job {
             // With one writer, these waits would not overlap but add up, to more than the run lasts.
             for transfer in &mut drawn.transfers[scenario.transfers.len()..] {
                 transfer.open_for = Duration::ZERO;
+                transfer.cancel.iter_mut().for_each(|cancel| cancel.open_for = Duration::ZERO);
             }
         }
         Ok(Self {
@@ -104,6 +105,7 @@ fn obstacle(fault: &Fault, cell: &Cell) -> Option<&'static str> {
         (ClockStep | ClockSkew | DatabaseClockStep, _) => {
             Some("real processes and servers share the machine's clock")
         }
+        (BrokerOutage, _) if fault.topic.is_some() => Some("a cell has only one broker"),
         (ChokeTopic, _) => Some("only a model can choke part of one topic"),
         (HandlerHang, _) if is_sqlite => Some("a hung handler holds SQLite's one write lock"),
         (Pause, _) if is_sqlite && fault.forever => {

@@ -43,7 +43,8 @@ impl Topics {
     pub fn all(&self) -> Vec<(String, Vec<String>)> {
         let Self { prefix, plan, .. } = self;
         let with_consumers = |topic| {
-            let consumers = plan.processes.consumers().filter(|&role| plan.reads(role, &topic));
+            let consumers =
+                plan.processes.consumers().filter(|&role| plan.subscribes(role, &topic));
             (format!("{prefix}{topic}"), consumers.map(|role| format!("{prefix}{role}")).collect())
         };
         plan.broker_topics().into_iter().map(with_consumers).collect()

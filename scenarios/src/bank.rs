@@ -7,9 +7,9 @@ use stormbox::store::StoreError;
 use stormbox::{Envelope, async_trait};
 use uuid::Uuid;
 
-use crate::history::{Event, Id, What};
+use crate::history::{Event, Id, TRACE_HEADER, What};
 use crate::shop::{self, Records, Shop};
-use crate::{Name, Plan, Role, Transfer};
+use crate::{Name, Plan, Role, Transfer, typed};
 
 pub(crate) const RECEIPTS_TOPIC: &str = "receipts";
 const ANNOUNCEMENT_KIND: &str = "transfer.made";
@@ -168,15 +168,29 @@ impl Transfer {
         Movement { from: self.from, to: self.to, cents: self.cents }
     }
 
-    /// A message for each part. Their labels end in `suffix`.
-    pub(crate) fn announcements(&self, plan: &Plan, suffix: &str) -> Vec<Envelope> {
-        let topic = self.topic.as_ref().unwrap_or(&plan.topics[0]);
+    fn raw_payload(&self) -> Vec<u8> {
         let mut payload = [self.from.to_be_bytes(), self.to.to_be_bytes()].concat();
         payload.extend(self.cents.to_be_bytes());
         // Not text, so that whatever treats it as text is found out.
         payload.extend([0xff, 0].into_iter().cycle().take(self.padding as usize));
-        let mut message = Envelope::new(topic.as_str(), payload).with_kind(ANNOUNCEMENT_KIND);
-        message.key = (!self.keyless).then(|| format!("account-{}", self.from));
+        payload
+    }
+
+    /// A message for each part. Their labels end in `suffix`.
+    pub(crate) fn announcements(&self, plan: &Plan, suffix: &str) -> Vec<Envelope> {
+        let topic = self.topic.as_ref().unwrap_or(&plan.topics[0]);
+        let key = (!self.keyless).then(|| format!("account-{}", self.from));
+        let mut message = match plan.features.typed {
+            true => Envelope { topic: topic.as_str().into(), ..typed::announcement(self, key) },
+            false => {
+                let raw = Envelope::new(topic.as_str(), self.raw_payload());
+                Envelope { key, ..raw.with_kind(ANNOUNCEMENT_KIND) }
+            }
+        };
+        if plan.features.traced {
+            let id = u64::from(self.id()) + 1;
+            message = message.with_header(TRACE_HEADER, format!("00-{id:032x}-{id:016x}-01"));
+        }
         let label = |part| match part {
             1 => format!("#{}{suffix}", self.id()),
             _ => format!("#{}.{part}{suffix}", self.id()),
@@ -189,6 +203,9 @@ impl Transfer {
 
 /// What `message` announces, or `None` if it is not the bank's.
 pub(crate) fn movement(message: &Envelope) -> Option<Movement> {
+    if let Some(typed) = typed::read(message) {
+        return typed.ok();
+    }
     let &[a, b, c, d, e, f, g, h] = message.payload.first_chunk()?;
     (message.kind.as_deref() == Some(ANNOUNCEMENT_KIND)).then_some(Movement {
         from: u16::from_be_bytes([a, b]),

@@ -15,16 +15,18 @@ pub mod judge;
 mod known_bad;
 mod plan;
 pub mod process;
+mod rules;
 pub mod saga;
 mod seams;
 pub mod shop;
 mod stage;
+mod typed;
 
 pub use self::director::{Cue, Director, Mishap, Strike, Visit};
 pub use self::file::{
-    BrokerKind, Direction, Draw, Ending, Expect, Fault, FaultFamily, FaultKind, FileError, Moment,
-    Operation, OperatorPolicy, Process, Processes, Role, Scenario, Seam, Server, Target, Transfer,
-    catalog,
+    BrokerKind, Cancel, Consumption, Direction, Draw, Ending, Expect, Fault, FaultFamily,
+    FaultKind, Features, FileError, Flaw, Moment, Operation, OperatorPolicy, Process, Processes,
+    Role, Scenario, Seam, Server, Target, Transfer, catalog,
 };
 pub use self::judge::{Judge, Promise};
 pub use self::known_bad::Design;

@@ -60,6 +60,11 @@ impl Plan {
         self.topics.contains(topic) && (self.saga.is_none() || shop::reads(consumer, topic))
     }
 
+    /// Whether it reads it from the broker.
+    pub fn subscribes(&self, consumer: Role, topic: &Name) -> bool {
+        self.reads(consumer, topic) && !self.features.listens(consumer)
+    }
+
     /// How many messages its transfers announce.
     pub fn messages(&self) -> u32 {
         self.transfers.iter().map(|transfer| u32::from(transfer.parts)).sum()
@@ -76,13 +81,15 @@ impl Plan {
                 topic: topic.clone(),
             }));
         }
+        let rules = self.broker_topics().into_iter().filter_map(|topic| self.rules(&topic));
+        events.extend(rules.map(|rules| What::Rules(rules.into())));
         events
     }
 
     /// What the promises mean in numbers. `server_patience` is how long the world's servers may
     /// take to give up on a client that has vanished.
     pub fn limits(&self, server_patience: Duration) -> Limits {
-        let settings = &self.settings;
+        let settings = &self.slowest_settings();
         let deliver_within = self.expect.within.unwrap_or_else(|| {
             // A dead owner's lease, calls that hung, and the backoff after them, on each side.
             let recovery = settings.lease
@@ -94,7 +101,11 @@ impl Plan {
             // An inbox that is full looks for room once a poll.
 
             let each = TIME_PER_MESSAGE + settings.poll_max * u32::from(self.fills_inbox());
-            recovery + server_patience + self.lingering_harm() + each * self.messages()
+            recovery
+                + server_patience
+                + self.lingering_harm()
+                + self.promotion_time()
+                + each * self.messages()
         });
         let retries = self.faults.iter().any(|fault| fault.kind.family().is_message());
         let longest_retry =
@@ -113,10 +124,13 @@ impl Plan {
             deliver_within: Some(deliver_within.into()),
             drain_within: Some(drain_within.into()),
             attempts: Some(settings.attempts_max),
-            retry_spacing: Some(Time::from(settings.retry_delay_min / 2)),
+            retry_spacing: Some(Time::from(self.settings.retry_delay_min / 2)),
             rows: Some(batches * settings.batch_rows as u64),
             bytes: Some(
-                batches * (settings.batch_bytes as u64 + MESSAGE_BYTES + u64::from(padding)),
+                batches
+                    * (settings.batch_bytes as u64
+                        + MESSAGE_BYTES * (1 + u64::from(self.features.traced))
+                        + u64::from(padding)),
             ),
             failed_calls_per_second: Some(40 + loops * 4),
             clock_error: Some(self.clock_error().into()),
@@ -152,7 +166,11 @@ impl Plan {
     fn lingering_harm(&self) -> Duration {
         let harm = |fault: &crate::Fault| match fault.kind {
             FaultKind::HangSend => self.settings.broker_timeout,
-            FaultKind::HandlerHang => self.settings.handler_timeout,
+            // Once in its batch, and once alone.
+            FaultKind::HandlerHang => {
+                let runs = 1 + u32::from(self.features.uses(&[crate::Consumption::Batch]));
+                self.slowest_settings().handler_timeout * runs
+            }
             FaultKind::DatabaseClockStep | FaultKind::Delay => fault.by.unwrap_or_default(),
             // A timer that was set while the clock ran slow.
             FaultKind::ClockSkew => self.settings.lease * 3,
@@ -164,10 +182,14 @@ impl Plan {
     /// Ids that are older than this at the end of the run should have been purged, if the run has
     /// lingered for long enough to tell.
     pub fn id_age_max(&self) -> Option<Duration> {
-        let Settings { id_retention, store_timeout, outage_delay_max, .. } = self.settings;
-        let next_purge =
-            id_retention.min(Duration::from_mins(1)) + store_timeout + outage_delay_max;
+        self.age_max(self.settings.id_retention)
+    }
+
+    /// The same for anything that is kept for `retention`.
+    pub(crate) fn age_max(&self, retention: Duration) -> Option<Duration> {
+        let Settings { store_timeout, outage_delay_max, .. } = self.settings;
+        let next_purge = retention.min(Duration::from_mins(1)) + store_timeout + outage_delay_max;
         let slack = next_purge + self.lingering_harm() + Duration::from_secs(1);
-        (self.linger >= slack).then_some(id_retention + slack)
+        (self.linger >= slack).then_some(retention + slack)
     }
 }

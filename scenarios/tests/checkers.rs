@@ -72,7 +72,8 @@ fn expand(line: &str) -> Vec<String> {
             event("fault", format!(r#""number":1,"kind":"storm","topic":"{topic}""#))
         }
         ["calm"] => event("recovered", r#""number":1"#.into()),
-        [name, fields] => event(name, fields.into()),
+        // Square brackets mark a choice, so a list has angled ones.
+        [name, fields] => event(name, fields.replace('<', "[").replace('>', "]")),
         _ => panic!("no shorthand: {line}"),
     }
 }
@@ -249,6 +250,107 @@ fn bounded() {
         Bounded,
         "1 store 1 a t k; 2 failed a refused; [4|3] failed a refused; 7 arrived a",
     );
+}
+
+#[test]
+fn a_scheduled_message_is_neither_early_nor_late_nor_in_order() {
+    let timer =
+        r#"1 enqueue 1 a t k; 1 scheduled "id":"a","due":31000000,"delay":30000000; 1 committed 1"#;
+    assert_tells_apart(NoPhantom, &format!("{timer}; [31|30] arrived a"));
+    assert_tells_apart(Drains, &format!("{timer}; 2 healed; [41|42] arrived a"));
+    assert_tells_apart(NoLoss, &format!("{timer}; 2 store 2 b t k; 3 arrived b; [31 arrived a|]"));
+    let cancel = format!(r#"{timer}; 2 cancel "tx":2,"id":"a","found":"#);
+    assert_tells_apart(
+        NoPhantom,
+        &format!("{cancel}true; 2 [rolled-back|committed] 2; 31 arrived a"),
+    );
+    assert_tells_apart(NoLoss, &format!("{cancel}true; 2 [committed|rolled-back] 2"));
+    assert_tells_apart(NoLoss, &format!("{cancel}[true|false]; 2 committed 2"));
+}
+
+#[test]
+fn a_listener_gets_each_message_without_the_broker() {
+    let listens = |local| {
+        format!(r#"0 rules "topic":"read","listeners":<"sms">,"local":{local}; 1 store 1 a read k"#)
+    };
+    let (alone, beside) = (listens(true), listens(false));
+    assert_tells_apart(NoLoss, &format!("{alone}; [2 effect 2 a|]"));
+    assert_tells_apart(NoPhantom, &format!("{alone}; 2 effect 2 a; [|3 arrived a]"));
+    assert_tells_apart(NoLoss, &format!("{beside}; [2 effect 2 a|]; 3 remaining a"));
+    assert_tells_apart(NoLoss, &format!("{beside}; [2 effect 2 a|]; 3 discard a"));
+    assert_tells_apart(Drains, &format!("{beside}; 2 discard a; [11|12] effect 2 a"));
+}
+
+#[test]
+fn only_a_dead_message_frees_its_key_and_only_where_the_topic_says_so() {
+    let two = |frees| {
+        format!(r#"0 rules "topic":"t","dead_frees_key":{frees}; 1 store 1 a t k; 1 store 2 b t k"#)
+    };
+    let (swapped, frees) = ("3 arrived b; 4 arrived a", two("true"));
+    assert_tells_apart(
+        KeyOrder,
+        &format!("{}; 2 failed a rejected; {swapped}", two("[true|false]")),
+    );
+    assert_tells_apart(KeyOrder, &format!("{frees}; 2 failed a [rejected|refused]; {swapped}"));
+    let dies = "3 failed a rejected";
+    assert_tells_apart(
+        KeyOrder,
+        &format!("{frees}; [{dies}; 3 arrived b|3 arrived b; {dies}]; 4 arrived a"),
+    );
+    assert_tells_apart(
+        Isolation,
+        &format!("{frees}; {dies}; 3 parked a dead 1; [13|14] arrived b; 20 arrived a"),
+    );
+}
+
+#[test]
+fn a_topic_is_held_to_its_own_policy() {
+    let fails =
+        |rule| format!(r#"0 rules "topic":"t",{rule}; 1 store 1 a t k; 2 failed a refused"#);
+    assert_tells_apart(
+        FairAttempts,
+        &(fails(r#""attempts":[1|2]"#) + "; 2 parked a dead 1; 3 discard a"),
+    );
+    assert_tells_apart(
+        Bounded,
+        &(fails(r#""attempts":[2|1]"#) + "; 2 parked a retry 1; 5 arrived a"),
+    );
+    assert_tells_apart(
+        Bounded,
+        &(fails(r#""retry_spacing":4000000"#) + "; [6|5] failed a refused; 7 arrived a"),
+    );
+    assert_tells_apart(
+        Bounded,
+        r#"0 rules "topic":"t","handlers":2; 1 running "topic":"t","handlers":[2|3]"#,
+    );
+    assert_tells_apart(
+        FairAttempts,
+        "1 store 1 a t k; 2 failed a [refused|in-batch]; 2 parked a retry 1; 5 arrived a",
+    );
+}
+
+#[test]
+fn the_archive_has_each_message_as_it_was_sent_for_its_time() {
+    let sent = r#"0 rules "topic":"t","archive_min":9000000,"archive_max":20; 1 store 1 a t k; 2 arrived "id":"a","position":<0,7>"#;
+    let archived = |fields| format!(r#"{sent}; 3 archived "id":"a",{fields}"#);
+    assert_tells_apart(NoLoss, &format!("{sent}; [10|9] healed"));
+    assert_tells_apart(Intact, &archived(r#""age":0,"position":<0,[7|8]>"#));
+    assert_tells_apart(Intact, &archived(r#""age":0[,"position":<0,7>|]"#));
+    assert_tells_apart(Intact, &archived(r#""age":0,"position":<0,7>,"digest":[1|2]"#));
+    assert_tells_apart(Bounded, &archived(r#""position":<0,7>,"age":[20|21]"#));
+    assert_tells_apart(Bounded, r#"1 store 1 a t k; 2 arrived a; [|3 archived "id":"a","age":0]"#);
+}
+
+#[test]
+fn a_handler_passes_its_trace_on() {
+    let handling = r#"1 store 1 a read k; 1 traced "id":"a","trace":"x"; 2 arrived a; 3 handling 2 a; 3 enqueue 2 b t k"#;
+    for other in ["", r#"3 traced "id":"b","trace":"y""#] {
+        let trace = format!(r#"[3 traced "id":"b","trace":"x"|{other}]"#);
+        assert_tells_apart(
+            Intact,
+            &format!("{handling}; {trace}; 3 committing 2; 3 committed 2; 4 arrived b"),
+        );
+    }
 }
 
 #[test]

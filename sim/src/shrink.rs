@@ -133,9 +133,16 @@ impl Shrinker {
     }
 }
 
-const SIMPLER_SCENARIOS: [fn(&mut Scenario); 17] = [
+const SIMPLER_SCENARIOS: [fn(&mut Scenario); 24] = [
     |it| it.linger = Duration::ZERO,
     |it| it.receipts = false,
+    |it| it.transfers.iter_mut().for_each(|transfer| transfer.flaw = None),
+    |it| it.transfers.iter_mut().for_each(|transfer| transfer.cancel = None),
+    |it| it.transfers.iter_mut().for_each(|transfer| transfer.delay = None),
+    |it| it.settings.topics.clear(),
+    |it| it.features = Default::default(),
+    |it| it.features.listeners.clear(),
+    |it| it.features.second_broker = None,
     |it| it.processes.sms = 0,
     |it| it.processes.statements = 0,
     |it| it.processes.sms = it.processes.sms.min(1),
@@ -165,6 +172,7 @@ fn fire_at_first_visit(fault: &mut Fault) {
 
 fn use_one_topic(scenario: &mut Scenario) {
     scenario.topics.truncate(1);
+    scenario.settings.topics.retain(|topic, _| *topic == scenario.topics[0]);
     scenario.transfers.iter_mut().for_each(|transfer| transfer.topic = None);
     for topic in scenario.faults.iter_mut().filter_map(|fault| fault.topic.as_mut()) {
         topic.clone_from(&scenario.topics[0]);

@@ -12,7 +12,13 @@ use stormbox_sim::{Broken, Case, Failure, Report, RuntimeKind, Sweep, run};
 const SEEDS: u64 = 12;
 
 /// A scenario that is written for a mistake must catch it.
-const MISTAKES: [(&str, Design); 17] = [
+const MISTAKES: [(&str, Design); 23] = [
+    ("archive", Design::ArchiveLosesRetried),
+    ("cancel-races-promotion", Design::CancelAlwaysSucceeds),
+    ("dead-letter-frees-key", Design::PassesDeadLetters),
+    ("listeners-alone", Design::OneCopyForAllListeners),
+    ("own-consumer-loop", Design::ChecksIdsApart),
+    ("scheduled-messages", Design::PromotesEarly),
     ("backoff-keeps-order", Design::PassesParkedHead),
     ("blocked-rows-ahead", Design::BlockedRowsFillBatch),
     ("cleanup-spares-undelivered", Design::NeverPurges),

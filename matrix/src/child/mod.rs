@@ -9,6 +9,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use futures_util::FutureExt;
 use stormbox::TokioClock;
+use stormbox::broker::Broker;
 use stormbox::sql::SqlStore;
 use stormbox_matrix::on_database;
 use stormbox_matrix::script::Database;
@@ -43,12 +44,18 @@ async fn play<DB: Database>(briefing: Briefing) -> Result<()> {
     let shutdown = async move { terminate.recv().map(drop).await }.boxed();
     let process = Process { role: process.role, index: process.index.context("no instance")? };
     let plan = Arc::new(plan.plan(0));
+    let client = || -> Result<Arc<dyn Broker>> {
+        let (inner, prefix) = (stormbox::broker::open(&broker)?, prefix.clone());
+        Ok(Arc::new(PrefixedBroker { inner, prefix }))
+    };
     let surroundings = Surroundings {
         stage: Arc::new(Line),
         clock: TokioClock::shared(),
         store: Arc::new(SqlStore::<DB>::open(&database, &store_options(&prefix))?),
         books: Arc::new(SqlBooks::<DB>::new(&prefix)),
-        broker: Arc::new(PrefixedBroker { inner: stormbox::broker::open(&broker)?, prefix }),
+        broker: client()?,
+        // A cell has one server, so this is only a second client of it.
+        second_broker: plan.features.second_broker.is_some().then(client).transpose()?,
     };
     if since.is_zero() {
         connect(&plan, &surroundings).await;

@@ -36,7 +36,8 @@ pub(super) async fn wait(
             quiet_looks = if is_quiet { quiet_looks + 1 } else { 0 };
         }
     };
-    let limit = limits.drain_within.map_or(Duration::ZERO, Duration::from);
+    let limit =
+        limits.drain_within.map_or(Duration::ZERO, Duration::from) + site.job.plan.delay_max();
     // The checkers say what it means if the time ran out.
     let _ = timeout(limit + LOOK_INTERVAL, drained).await;
 }

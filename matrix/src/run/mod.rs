@@ -10,14 +10,14 @@ mod verdict;
 mod world;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
-use stormbox::TokioClock;
 use stormbox::sql::AnyStore;
+use stormbox::{Timestamp, TokioClock};
 use stormbox_scenarios::Server;
 use stormbox_scenarios::bank::Closing;
-use stormbox_scenarios::history::{Limits, What};
+use stormbox_scenarios::history::{Event, Id, Limits, What};
 use stormbox_scenarios::process::operate;
 use tempfile::TempDir;
 use tokio::time::{sleep, timeout};
@@ -144,6 +144,7 @@ impl Site<'_> {
         let snapshot = chore("reading the books", self.tables.snapshot()).await?;
         let mut closing_events = snapshot.closing.settle(&history.events());
         closing_events.extend(snapshot.remaining);
+        closing_events.extend(chore("reading the archive", archived(store, history)).await?);
         closing_events.extend(snapshot.closing.findings(plan));
         if let Some(age) = plan.id_age_max() {
             let rows = chore("counting old ids", self.tables.ids_older_than(age)).await?;
@@ -165,6 +166,21 @@ impl Site<'_> {
         }
         tables.and(topics)
     }
+}
+
+/// An event for each copy that the archive has of the history's messages, if any topic keeps one.
+async fn archived(store: &dyn AnyStore, history: &History) -> Result<Vec<What>> {
+    let (events, mut copies) = (history.events(), Vec::new());
+    let archives = |it: &Event| matches!(&it.what, What::Rules(it) if it.archive_min.is_some());
+    if events.iter().any(archives) {
+        let now = Timestamp(SystemTime::UNIX_EPOCH.elapsed()?.as_micros().try_into()?);
+        for event in &events {
+            if let What::Enqueue { id: Id::Uuid(id), .. } = event.what {
+                copies.extend(store.archived(id).await?.iter().map(|it| What::archived(it, now)));
+            }
+        }
+    }
+    Ok(copies)
 }
 
 async fn chore<T>(what: &str, work: impl Future<Output = Result<T>>) -> Result<T> {

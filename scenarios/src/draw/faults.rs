@@ -50,11 +50,12 @@ fn fault(kind: FaultKind, scenario: &Scenario, dice: &mut Dice) -> Option<Fault>
         fault.times = dice.pick(&[None, None, None, Some(1), Some(2), Some(4)]);
         fault.lasts = (kind == FaultKind::HandlerCrash).then(|| dice.millis(10..=500));
         if family == FaultFamily::Handler {
-            let consumers: Vec<_> = scenario.processes.consumers().collect();
+            let has_handler = |&role: &Role| !scenario.features.has_own_loop(role);
+            let consumers: Vec<_> = scenario.processes.consumers().filter(has_handler).collect();
             let role = (!consumers.is_empty()).then(|| dice.pick(&consumers))?;
             fault.target = Some(Target { role, index: None });
         }
-        return Some(fault);
+        return (family == FaultFamily::Handler || scenario.publishes()).then_some(fault);
     }
 
     // Just ahead of some work, since a fault in an idle system shows little.
@@ -99,6 +100,7 @@ fn seam(kind: FaultKind, scenario: &Scenario, dice: &mut Dice) -> Option<(Seam, 
                     kind.fits(seam)
                         && scenario.processes.count(role) > 0
                         && operation.is_made_by(role)
+                        && scenario.makes(role, operation)
                 });
                 choices.extend(roles.map(|&role| (seam, role)));
             }
@@ -127,6 +129,9 @@ fn add_details(fault: &mut Fault, scenario: &Scenario, dice: &mut Dice) {
         }
         ClockSkew => fault.speed = Some(dice.pick(&[25, 50, 90, 110, 200, 400])),
         MissingTopic | ChokeTopic => fault.topic = Some(dice.pick(&scenario.topics)),
+        BrokerOutage => {
+            fault.topic = scenario.features.second_broker.clone().filter(|_| dice.chance(0.7));
+        }
         FailCall | Deadlock | OddMessages | Rebalance => fault.lasts = None,
         _ => {}
     }

@@ -1,6 +1,7 @@
 //! Draws what a scenario leaves to the seed.
 
 mod faults;
+mod features;
 mod shape;
 mod transfers;
 
@@ -22,11 +23,13 @@ pub(crate) fn complete(mut scenario: Scenario, seed: u64) -> Scenario {
     scenario.broker.get_or_insert(broker);
     if scenario.draw.everything {
         shape::draw(&mut scenario, &mut dice);
+        features::draw(&mut scenario, &mut dice);
     }
     transfers::draw(&mut scenario, &mut dice);
     faults::draw(&mut scenario, &mut dice);
     if scenario.draw.everything {
         shape::draw_ending(&mut scenario, &mut dice);
+        features::reconcile(&mut scenario);
     }
     Scenario { draw: Draw::default(), ..scenario }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Dice;
-use crate::{Ending, Scenario, Transfer};
+use crate::{Cancel, Ending, Flaw, Scenario, Transfer};
 
 pub(super) fn draw(scenario: &mut Scenario, dice: &mut Dice) {
     let draw = &scenario.draw;
@@ -29,6 +29,12 @@ pub(super) fn draw(scenario: &mut Scenario, dice: &mut Dice) {
         if draw.variety {
             vary(&mut transfer, scenario.duration, dice);
         }
+        if draw.variety && scenario.features.buries_flaws() && dice.chance(0.03) {
+            transfer.flaw = Some(dice.pick(&[Flaw::Garbled, Flaw::UnknownKind]));
+        }
+        if draw.scheduled > 0 && dice.chance(f64::from(draw.scheduled) / 100.0) {
+            schedule(&mut transfer, scenario.duration, dice);
+        }
         scenario.transfers.push(transfer);
     }
 }
@@ -49,5 +55,18 @@ fn vary(transfer: &mut Transfer, duration: Duration, dice: &mut Dice) {
     transfer.keyless = keyless < 8;
     if open < 15 {
         transfer.open_for = dice.time_below((duration - transfer.at).min(Duration::from_secs(2)));
+    }
+}
+
+fn schedule(transfer: &mut Transfer, duration: Duration, dice: &mut Dice) {
+    let time_left = duration - transfer.at - transfer.open_for;
+    let delay = dice.time_below(time_left.min(Duration::from_secs(3)));
+    transfer.delay = Some(delay);
+    if dice.chance(0.5) {
+        // Half of the cancels race with the promotion.
+        let near = (delay + dice.millis(0..=60)).saturating_sub(Duration::from_millis(40));
+        let after = if dice.chance(0.5) { near.min(time_left) } else { dice.time_below(delay) };
+        let open_for = dice.time_below((time_left - after).min(Duration::from_millis(200)));
+        transfer.cancel = Some(Cancel { after, open_for, rollback: dice.chance(0.3) });
     }
 }

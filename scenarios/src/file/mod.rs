@@ -2,6 +2,7 @@
 
 pub mod catalog;
 mod fault;
+mod features;
 mod parse;
 mod processes;
 mod seam;
@@ -13,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use stormbox::Settings;
 
 pub use self::fault::{Direction, Fault, FaultFamily, FaultKind, Server};
+pub use self::features::{Cancel, Consumption, Features, Flaw};
 pub use self::parse::FileError;
 pub use self::processes::{Process, Processes, Role, Target};
 pub use self::seam::{Moment, Operation, Seam};
@@ -50,6 +52,9 @@ pub struct Scenario {
     /// How many of each process run.
     #[serde(default)]
     pub processes: Processes,
+    /// How they send and consume.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub features: Features,
     /// The engine's settings, in every process.
     #[serde(default, skip_serializing_if = "is_default")]
     pub settings: Settings,
@@ -86,6 +91,8 @@ pub enum OperatorPolicy {
     Replay,
     /// Deletes it.
     Discard,
+    /// Leaves it until every fault has ended, and then has it tried again.
+    Away,
 }
 
 /// What the seed adds to a scenario.
@@ -103,6 +110,8 @@ pub struct Draw {
     pub padding: u32,
     /// Some roll back, stay open for a while, have no key, or come in parts, and one account is busy.
     pub variety: bool,
+    /// The percentage that are scheduled, of which half have a cancel.
+    pub scheduled: u8,
     /// The most faults.
     pub faults: u32,
     /// Their kinds. If none is listed, the seed switches some on.
@@ -119,6 +128,7 @@ impl Default for Draw {
             accounts: 8,
             padding: 0,
             variety: false,
+            scheduled: 0,
             faults: 0,
             kinds: Vec::new(),
             everything: false,
@@ -175,6 +185,13 @@ pub struct Transfer {
     /// How it ends.
     #[serde(skip_serializing_if = "is_default")]
     pub end: Ending,
+    /// Its messages are scheduled for this much later.
+    #[serde(with = "humantime_serde")]
+    pub delay: Option<Duration>,
+    /// They are then cancelled.
+    pub cancel: Option<Cancel>,
+    /// What keeps them from every typed handler.
+    pub flaw: Option<Flaw>,
 }
 
 impl Default for Transfer {
@@ -191,6 +208,9 @@ impl Default for Transfer {
             padding: 0,
             open_for: Duration::ZERO,
             end: Ending::Commit,
+            delay: None,
+            cancel: None,
+            flaw: None,
         }
     }
 }

@@ -64,6 +64,7 @@ impl Scenario {
         }
         self.validate_topics(&root)?;
         self.validate_processes()?;
+        self.validate_features()?;
         self.validate_draw()?;
         self.validate_saga(&root)?;
 
@@ -114,9 +115,23 @@ impl Scenario {
             )?;
         }
         table.require(processes.app > 0, "app", "must be at least 1")?;
-        let publishes_itself = self.design.is_some_and(|design| design.has_no_outbox());
-        let can_publish = processes.relay > 0 || processes.embedded_relay || publishes_itself;
-        table.require(can_publish, "relay", "must be at least 1, unless `embedded_relay` is set")
+        let only_listens = !self.features.listeners.is_empty()
+            && !self.receipts
+            && processes.consumers().all(|role| self.features.listens(role));
+        let rule = "must be at least 1, unless `embedded_relay` is set or there are only listeners";
+        table.require(self.publishes() || only_listens, "relay", rule)
+    }
+
+    fn validate_features(&self) -> Result<(), Mistake> {
+        let (table, features) = (Table::named("features"), &self.features);
+        let can_listen = |&role: &Role| features.listens(role) && !features.has_own_loop(role);
+        let listeners = self.processes.consumers().filter(can_listen).count();
+        let rule = "must each name, once, a consumer that runs and has no loop of its own";
+        table.require(listeners == features.listeners.len(), "listeners", rule)?;
+        let is_listed = features.second_broker.as_ref().is_none_or(|it| self.topics.contains(it));
+        table.require(is_listed, "second_broker", "is not among the `topics`")?;
+        let are_listed = self.settings.topics.keys().all(|it| self.topics.contains(&it.into()));
+        Table::named("settings").require(are_listed, "topics", "must be among the `topics`")
     }
 
     fn validate_saga(&self, root: &Table) -> Result<(), Mistake> {
@@ -130,6 +145,11 @@ impl Scenario {
             Table::named("processes").require(fits, role.into(), rule)?;
         }
         let Some(saga) = self.saga else { return Ok(()) };
+        root.require(
+            self.features == Default::default(),
+            "features",
+            "are the bank's, not a saga's",
+        )?;
         let in_time = saga.timeout <= self.duration;
         Table::named("saga").require(in_time, "timeout", "must be at most the `duration`")?;
         let rule = format!("must be the saga's: {:?}", shop::topics());
@@ -144,6 +164,7 @@ impl Scenario {
         let (table, draw) = (Table::named("draw"), &self.draw);
         table.require(draw.transfers <= TRANSFERS_MAX, "transfers", "must be at most 100,000")?;
         table.require(draw.faults <= FAULTS_MAX, "faults", "must be at most 10,000")?;
+        table.require(draw.scheduled <= 100, "scheduled", "must be at most 100")?;
         table.require(draw.accounts >= 1, "accounts", "must be at least 1")?;
         table.require(draw.padding <= PADDING_MAX, "padding", "must be at most 1 MiB")?;
         let in_time = draw.within.is_none_or(|within| within <= self.duration);
@@ -160,6 +181,16 @@ impl Scenario {
         table.require(transfer.at < self.duration, "at", "must be before the `duration` ends")?;
         let ends_in_time = transfer.open_for <= self.duration - transfer.at;
         table.require(ends_in_time, "open_for", "must end within the `duration`")?;
+        let time_left = self.duration - transfer.at - transfer.open_for;
+        let is_due_in_time = transfer.delay.is_none_or(|delay| delay <= time_left);
+        table.require(is_due_in_time, "delay", "must end within the `duration`")?;
+        if let Some(cancel) = transfer.cancel {
+            table.require(transfer.delay.is_some(), "cancel", "needs a `delay`")?;
+            let ends_in_time = cancel.after.saturating_add(cancel.open_for) <= time_left;
+            table.require(ends_in_time, "cancel", "must end within the `duration`")?;
+        }
+        let is_noticed = transfer.flaw.is_none() || self.features.buries_flaws();
+        table.require(is_noticed, "flaw", "needs `typed` handlers in every consumer")?;
         table.require(transfer.parts >= 1, "parts", "must be at least 1")?;
         table.require(transfer.padding <= PADDING_MAX, "padding", "must be at most 1 MiB")?;
         let is_listed = transfer.topic.as_ref().is_none_or(|topic| self.topics.contains(topic));
@@ -180,6 +211,10 @@ impl Scenario {
         table.require(speed_fits, "speed", "must be between 25 and 400")?;
         let is_listed = fault.topic.as_ref().is_none_or(|topic| self.topics.contains(topic));
         table.require(is_listed, "topic", "is not among the `topics`")?;
+        let names_no_broker = fault.kind == FaultKind::BrokerOutage
+            && fault.topic.is_some()
+            && fault.topic != self.features.second_broker;
+        table.require(!names_no_broker, "topic", "is not that of the `second_broker`")?;
 
         let is_named = |process| fault.target.is_none_or(|target| target.includes(process));
         let roles: Vec<_> =
@@ -193,12 +228,7 @@ impl Scenario {
                 None => return Ok(()),
             },
         };
-        let app_relays =
-            self.processes.embedded_relay || self.design.is_some_and(|it| it.has_no_outbox());
-        let makes = |role| {
-            operation.is_made_by(role)
-                || role == Role::App && app_relays && operation.is_made_by(Role::Relay)
-        };
+        let makes = |role| self.makes(role, operation);
         let rule = format!("names no process that makes the call `{operation}`");
         table.require(roles.into_iter().any(makes), "target", &rule)
     }
@@ -233,7 +263,7 @@ fn validate_fault_keys(fault: &Fault, table: &Table) -> Result<(), Mistake> {
         ("for", fault.lasts.is_some(), has_end, false),
         ("peer", fault.peer.is_some(), is_link, false),
         ("direction", fault.direction.is_some(), is_link, false),
-        ("topic", fault.topic.is_some(), has_topic, has_topic),
+        ("topic", fault.topic.is_some(), has_topic || kind == BrokerOutage, has_topic),
         ("transfer", fault.transfer.is_some(), family.is_message(), family.is_message()),
         ("by", fault.by.is_some(), needs_by, needs_by),
         ("back", fault.back, is_step, false),

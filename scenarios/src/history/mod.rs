@@ -9,7 +9,7 @@ use stormbox::store::Archived;
 
 pub use self::narrator::Narrator;
 pub use self::values::{Id, Time, digest};
-pub(crate) use self::values::{time_of, trace};
+pub(crate) use self::values::{TRACE_HEADER, time_of, trace};
 use crate::Name;
 use crate::judge::Probe;
 

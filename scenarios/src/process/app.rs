@@ -2,19 +2,19 @@
 
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use stormbox::store::Transactional;
-use stormbox::{Envelope, Error};
+use stormbox::{Due, Envelope, Error};
 use uuid::Uuid;
 
 use super::Service;
-use crate::bank::Entry;
-use crate::history::What;
+use crate::bank::{Entry, Movement};
+use crate::history::{How, What, time_of};
 use crate::seams::Session;
-use crate::{Design, Ending, Role, Transfer};
+use crate::{Cancel, Design, Ending, Flaw, Role, Transfer};
 
 /// Makes this instance's transfers, each at its time, and then waits for `shutdown`.
 pub(super) async fn run<C: Send + 'static>(
@@ -56,18 +56,23 @@ impl<C: Send + 'static> Service<C> {
             return self.place(transfer).await;
         }
         let patience = transfer.open_for + self.plan.settings.store_timeout * 2;
-        let unsent = self.seams.clock.timeout(patience, self.transact(transfer, patience)).await;
-        if let Some(Ok(unsent)) = unsent {
-            self.publish(&unsent).await;
+        let clock = &self.seams.clock;
+        let made = clock.timeout(patience, self.transact(transfer, patience)).await;
+        let Some(Ok((ids, unsent))) = made else { return };
+        self.publish(&unsent).await;
+        if let Some(cancel) = transfer.cancel {
+            clock.sleep(cancel.after).await;
+            let patience = cancel.open_for + self.plan.settings.store_timeout * 2;
+            clock.timeout(patience, self.cancel(transfer, cancel, ids, patience)).await;
         }
     }
 
-    /// Returns what a design with no outbox has yet to publish.
+    /// Returns the ids that it committed, and what a design with no outbox has yet to publish.
     async fn transact(
         &self,
         transfer: &Transfer,
         patience: Duration,
-    ) -> Result<Vec<Envelope>, Error> {
+    ) -> Result<(Vec<Uuid>, Vec<Envelope>), Error> {
         let mut transaction = self.store.begin(patience).await?;
         let session = transaction.connection();
         if transfer.end == Ending::Savepoint {
@@ -76,7 +81,7 @@ impl<C: Send + 'static> Service<C> {
         let mut messages = transfer.announcements(&self.plan, "");
         let mut unsent = Vec::new();
         let ids = match self.plan.design.filter(|design| design.has_no_outbox()) {
-            None => self.outbox.enqueue_all(session, messages).await?,
+            None => self.announce(session, transfer, messages).await?,
             Some(design) => {
                 let ids = self.intend(session, &mut messages);
                 match design {
@@ -89,17 +94,76 @@ impl<C: Send + 'static> Service<C> {
         if !transfer.open_for.is_zero() {
             self.seams.clock.sleep(transfer.open_for).await;
         }
-        for message in ids {
+        for &message in &ids {
             let entry =
                 Entry { book: Role::App, tx: session.tx, message, movement: transfer.movement() };
             self.books.post(session.connection(), entry).await?;
         }
         if transfer.end == Ending::Rollback {
             transaction.rollback().await?;
-            return Ok(Vec::new());
+            return Ok(Default::default());
         }
         transaction.commit().await?;
-        Ok(unsent)
+        Ok((ids, unsent))
+    }
+
+    async fn announce(
+        &self,
+        session: &mut Session<C>,
+        transfer: &Transfer,
+        messages: Vec<Envelope>,
+    ) -> Result<Vec<Uuid>, Error> {
+        let mut ids = Vec::new();
+        if let Some(delay) = transfer.delay {
+            for message in messages {
+                let due: Due = match transfer.id() % 2 {
+                    0 => {
+                        (SystemTime::UNIX_EPOCH + time_of(self.seams.clock.new_id()) + delay).into()
+                    }
+                    _ => delay.into(),
+                };
+                ids.push(self.outbox.schedule(session, message, due).await?);
+            }
+        } else {
+            ids = self.outbox.enqueue_all(session, messages).await?;
+        }
+        if let Some(flaw) = transfer.flaw {
+            ids.iter().for_each(|&id| self.record_flaw(id, flaw));
+        }
+        Ok(ids)
+    }
+
+    /// No handler gets as far as saying so itself.
+    fn record_flaw(&self, id: Uuid, flaw: Flaw) {
+        for role in self.plan.processes.consumers() {
+            let (id, consumer) = (id.into(), Some(role.name()));
+            self.seams.record(match flaw {
+                Flaw::Garbled => What::Failed { id, consumer, how: How::Rejected },
+                Flaw::UnknownKind => What::Defective { id, consumer },
+            });
+        }
+    }
+
+    async fn cancel(
+        &self,
+        transfer: &Transfer,
+        cancel: Cancel,
+        ids: Vec<Uuid>,
+        patience: Duration,
+    ) -> Result<(), Error> {
+        let mut transaction = self.store.begin(patience).await?;
+        let session = transaction.connection();
+        let mut cancelled = Vec::new();
+        for id in ids {
+            cancelled.extend(self.outbox.cancel(session, id).await?.then_some(id));
+        }
+        self.seams.clock.sleep(cancel.open_for).await;
+        let movement = Movement { from: transfer.to, to: transfer.from, cents: transfer.cents };
+        for message in cancelled {
+            let entry = Entry { book: Role::App, tx: session.tx, message, movement };
+            self.books.post(session.connection(), entry).await?;
+        }
+        Ok(if cancel.rollback { transaction.rollback() } else { transaction.commit() }.await?)
     }
 
     /// To the history, what a savepoint undoes is a transaction of its own.
@@ -110,7 +174,7 @@ impl<C: Send + 'static> Service<C> {
     ) -> Result<(), Error> {
         let outer = std::mem::replace(&mut session.tx, self.seams.new_transaction());
         self.books.savepoint(session.connection()).await?;
-        self.outbox.enqueue_all(session, transfer.announcements(&self.plan, " (undone)")).await?;
+        self.announce(session, transfer, transfer.announcements(&self.plan, " (undone)")).await?;
         self.books.roll_back_to_savepoint(session.connection()).await?;
         self.seams.record(What::RolledBack { tx: std::mem::replace(&mut session.tx, outer) });
         Ok(())

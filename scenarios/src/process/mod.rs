@@ -4,6 +4,7 @@ mod app;
 mod consumer;
 mod observed;
 mod operator;
+mod own_loop;
 mod shop;
 
 use std::sync::Arc;
@@ -11,9 +12,9 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use stormbox::broker::Broker;
+use stormbox::broker::{Broker, by_topic};
 use stormbox::store::Transactional;
-use stormbox::{Clock, Error, Inbox, Outbox};
+use stormbox::{Clock, Error, Outbox, To};
 
 pub use self::operator::operate;
 use crate::bank::Books;
@@ -35,6 +36,8 @@ pub struct Surroundings<C> {
     pub books: Arc<dyn Books<C>>,
     /// The broker.
     pub broker: Arc<dyn Broker>,
+    /// The other one, if the plan has two.
+    pub second_broker: Option<Arc<dyn Broker>>,
 }
 
 /// A process's surroundings, with the seams and the record in place.
@@ -57,7 +60,7 @@ pub async fn run<C: Send + 'static>(
     since: Duration,
     shutdown: BoxFuture<'static, ()>,
 ) -> Result<(), Error> {
-    let service = Arc::new(Service::new(plan, process, surroundings));
+    let service = Arc::new(Service::new(plan, process, surroundings)?);
     let shutdown = shutdown.shared();
     service.seams.record(What::Started);
     match process.role {
@@ -77,8 +80,13 @@ pub async fn run<C: Send + 'static>(
 }
 
 impl<C: Send + 'static> Service<C> {
-    fn new(plan: Arc<Plan>, process: Process, surroundings: Surroundings<C>) -> Self {
-        let Surroundings { stage, clock, store, books, broker } = surroundings;
+    fn new(
+        plan: Arc<Plan>,
+        process: Process,
+        surroundings: Surroundings<C>,
+    ) -> Result<Self, Error> {
+        let Surroundings { stage, clock, store, books, broker, second_broker } = surroundings;
+        let broker = by_topic(broker, plan.features.second_broker.as_deref().zip(second_broker))?;
         let seams = Arc::new(Seams::new(plan.clone(), process, stage, clock.clone()));
         // A flaw sits between the engine and the faults, so that a fault can split its steps. The
         // store's record is taken above it and the broker's below, where each shows the harm.
@@ -97,8 +105,9 @@ impl<C: Send + 'static> Service<C> {
             broker = Arc::new(FlawedBroker::new(design, broker, clock.clone()));
         }
         let store = Arc::new(RecordedStore { inner: store, seams: seams.clone() });
-        let outbox = Outbox::new(store.clone()).with_clock(clock);
-        Self { plan, process, seams, store, outbox, books, broker }
+        let outbox =
+            with_routes(Outbox::new(store.clone()).with_clock(clock), &plan, process.role)?;
+        Ok(Self { plan, process, seams, store, outbox, books, broker })
     }
 
     async fn relay(&self, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
@@ -115,16 +124,35 @@ impl<C: Send + 'static> Service<C> {
     }
 
     async fn consume(self: &Arc<Self>, shutdown: impl Future) -> Result<(), Error> {
-        let mut inbox = Inbox::<RecordedStore<C>>::new(self.store.clone())
-            .with_broker(self.broker.clone())
-            .with_settings(self.plan.settings.clone())
-            .with_clock(self.seams.clock.clone());
+        let (features, role) = (&self.plan.features, self.process.role);
+        if features.has_own_loop(role) {
+            return own_loop::run(self, shutdown).await;
+        }
+        let mut inbox = self.outbox.inbox().with_settings(self.plan.settings.clone());
+        if !features.listens(role) {
+            inbox = inbox.with_broker(self.broker.clone());
+        }
         for topic in &self.plan.topics {
-            inbox = inbox.handle(
-                self.process.role.into(),
-                consumer::Bookkeeper(self.clone()).handler().on_topic(topic),
-            );
+            for handler in consumer::Bookkeeper::handlers(self, topic) {
+                inbox = inbox.handle(role.into(), handler);
+            }
         }
         inbox.run(shutdown).await
     }
+}
+
+/// The ledger feeds every listener. A service knows only of itself, since it runs no other.
+fn with_routes<S: Transactional>(
+    outbox: Outbox<S>,
+    plan: &Plan,
+    role: Role,
+) -> Result<Outbox<S>, Error> {
+    let known =
+        plan.features.listeners.iter().filter(|it| role == Role::App || **it == role.name());
+    let mut to: Vec<_> = known.map(|listener| To::Listener(listener)).collect();
+    if to.is_empty() {
+        return Ok(outbox);
+    }
+    to.extend(plan.publishes().then_some(To::Broker));
+    plan.topics.iter().try_fold(outbox, |outbox, topic| outbox.with_topic_route(topic, &to))
 }

@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use stormbox::Clock;
-use stormbox::store::{DeadLetters, Selection, StoreError, Verdict};
+use stormbox::store::{Arrival, DeadLetter, DeadLetters, Selection, StoreError, Verdict};
 
 use super::Stage;
 use crate::history::What;
-use crate::{Name, OperatorPolicy, Plan, bank, shop};
+use crate::{Name, OperatorPolicy, Plan, bank, shop, typed};
 
 const INTERVAL: Duration = Duration::from_secs(2);
 const LETTERS_PER_LOOK: usize = 1000;
@@ -28,12 +28,16 @@ pub async fn operate(
 }
 
 async fn look(plan: &Plan, stage: &dyn Stage, letters: &dyn DeadLetters) -> Result<(), StoreError> {
+    if plan.operator == OperatorPolicy::Away && stage.now() < plan.duration {
+        return Ok(());
+    }
     let (mut replay, mut discard) = (Vec::new(), Vec::new());
-    for letter in letters.list(&Selection::All, i64::MIN, LETTERS_PER_LOOK).await? {
+    let all = letters.list(&Selection::All, i64::MIN, LETTERS_PER_LOOK).await?;
+    for letter in all.iter().filter(|letter| is_explained(letter)) {
         let id = letter.message.id;
         let is_ours =
             bank::movement(&letter.message).is_some() || shop::order_of(&letter.message).is_some();
-        if plan.operator == OperatorPolicy::Replay && is_ours {
+        if plan.operator != OperatorPolicy::Discard && is_ours {
             stage.record(What::Replay { id: id.into() });
             replay.push(id);
         } else {
@@ -50,4 +54,10 @@ async fn look(plan: &Plan, stage: &dyn Stage, letters: &dyn DeadLetters) -> Resu
         }
     }
     Ok(())
+}
+
+/// The operator leaves a flawed message whose letter does not name its flaw, and so fails the run.
+fn is_explained(DeadLetter { message, topic, reason, .. }: &DeadLetter) -> bool {
+    let flaw = typed::read(message).and_then(Result::err).filter(|_| topic.consumer.is_some());
+    flaw.is_none_or(|flaw| reason.contains(flaw.reason()) || reason == Arrival::TOO_OLD)
 }

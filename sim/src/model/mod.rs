@@ -10,7 +10,7 @@ use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use stormbox::broker::Broker;
 use stormbox::{Clock, Settings};
-use stormbox_scenarios::{BrokerKind, Name};
+use stormbox_scenarios::{BrokerKind, Name, Plan};
 
 use self::broker::{BrokerClient, Cluster};
 use self::database::Database;
@@ -27,6 +27,8 @@ pub(crate) const SERVER_PATIENCE: Duration = Duration::from_secs(8);
 pub(crate) struct Servers {
     pub database: Arc<Mutex<Database>>,
     pub broker: Arc<Mutex<Cluster>>,
+    /// It has no topic unless the plan gives it one.
+    pub second_broker: Arc<Mutex<Cluster>>,
 }
 
 impl Servers {
@@ -35,11 +37,22 @@ impl Servers {
         Self {
             database: Arc::new(Mutex::new(Database::new(network.runtime.clone(), idle_max))),
             broker: Arc::new(Mutex::new(Cluster::new(kind, network.clone(), seed))),
+            second_broker: Arc::new(Mutex::new(Cluster::new(kind, network.clone(), !seed))),
         }
     }
 
     pub fn database_client(&self, port: Port) -> DatabaseClient {
         DatabaseClient::new(self.database.clone(), port)
+    }
+
+    /// The broker that has `topic`.
+    pub fn broker_of(&self, plan: &Plan, topic: &str) -> &Mutex<Cluster> {
+        let is_second = plan.features.second_broker.as_deref() == Some(topic);
+        if is_second { &self.second_broker } else { &self.broker }
+    }
+
+    pub fn second_broker_client(&self, port: Port, clock: Arc<dyn Clock>) -> Arc<dyn Broker> {
+        Arc::new(BrokerClient { cluster: self.second_broker.clone(), port, clock })
     }
 
     pub fn broker_client(&self, port: Port, clock: Arc<dyn Clock>) -> BrokerClient {

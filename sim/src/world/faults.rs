@@ -58,8 +58,9 @@ impl World {
     }
 
     fn hit_server(&self, fault: &Fault, sign: i32) {
-        let (mut database, mut broker) = (self.servers.database.lock(), self.servers.broker.lock());
         let (begins, topic) = (sign > 0, fault.topic.as_deref().unwrap_or_default());
+        let mut database = self.servers.database.lock();
+        let mut broker = self.servers.broker_of(&self.plan, topic).lock();
         match fault.kind {
             DatabaseOutage | DatabaseCrash => database.add_outages(sign),
             DatabaseClockStep => database.step += fault.step_micros() * i64::from(sign),

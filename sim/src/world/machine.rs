@@ -86,6 +86,9 @@ impl Machine {
         let database = Arc::new(world.servers.database_client(life.port.clone()));
         let broker = Arc::new(world.servers.broker_client(life.port.clone(), clock.clone()));
         let surroundings = Surroundings {
+            second_broker: Some(
+                world.servers.second_broker_client(life.port.clone(), clock.clone()),
+            ),
             stage: life.clone(),
             clock,
             store: database.clone(),

@@ -48,9 +48,9 @@ pub(crate) fn simulate(plan: Arc<Plan>, seed: u64, kind: RuntimeKind, journal: A
         let servers =
             Servers::new(&network, plan.broker_kind(), plan.settings.store_timeout, random.u64(..));
         for topic in plan.broker_topics() {
-            let readers = plan.processes.consumers().filter(|&role| plan.reads(role, &topic));
+            let readers = plan.processes.consumers().filter(|&role| plan.subscribes(role, &topic));
             let readers: Vec<_> = readers.map(|role| role.name()).collect();
-            servers.broker.lock().create_topic(&topic, &readers);
+            servers.broker_of(&plan, &topic).lock().create_topic(&topic, &readers);
         }
         let machine = |(process, host)| (process, Machine::new(host, random.u64(..)));
         let machines = Mutex::new(plan.processes.all().zip(SERVER_HOSTS..).map(machine).collect());
@@ -75,7 +75,7 @@ impl World {
         let clock = self.start_operator();
 
         let drain_within = limits.drain_within.map(Duration::from).unwrap_or_default();
-        let give_up_at = self.plan.duration + drain_within + BEAT;
+        let give_up_at = self.plan.duration + self.plan.delay_max() + drain_within + BEAT;
         let mut drained_since = None;
         while !self.network.journal.is_closed() {
             let (now, next_cue) = (self.now(), self.follow_cues());
@@ -124,6 +124,7 @@ impl World {
         self.machines.lock().iter().all(|(&process, machine)| machine.has_no_work(process))
             && self.servers.database.lock().is_drained()
             && self.servers.broker.lock().is_drained()
+            && self.servers.second_broker.lock().is_drained()
     }
 
     /// Ends the history with what the servers hold.
@@ -142,7 +143,11 @@ impl World {
         let leftover = self.plan.id_age_max().map(|age| database.ids_older_than(age));
         events.extend(leftover.map(|rows| What::Leftover { rows }));
         events.into_iter().for_each(|what| self.record(&"database".into(), what));
-        broker.remaining().for_each(|what| self.record(&"broker".into(), what));
+        let second_broker = self.servers.second_broker.lock();
+        broker
+            .remaining()
+            .chain(second_broker.remaining())
+            .for_each(|what| self.record(&"broker".into(), what));
         journal.pages.lock().closing = closing;
     }
 }
