@@ -6,9 +6,9 @@ use uuid::Uuid;
 
 use super::decode::{AFTER_MESSAGE, with_unqueued_columns};
 use super::dialect::Purpose;
-use super::named::{Named, giving, in_order};
+use super::named::{Named, giving, in_order, with_ids};
 use super::session::Session;
-use super::statement::{LIST_MAX, Value, micros, sql};
+use super::statement::{LIST_MAX, micros, sql};
 use super::{Dialect, Result, SqlStore, parts};
 use crate::Timestamp;
 use crate::broker::Position;
@@ -69,10 +69,9 @@ pub async fn purge<DB: Dialect>(store: &SqlStore<DB>, at_most: usize) -> Result<
     for some in expired.chunks(LIST_MAX) {
         let ids = some.iter().map(|record| record.id(0)).collect::<Result<Vec<_>>>()?;
         // The sum keeps the planner from searching by that condition.
-        let delete = sql("{delete_r} FROM {archive} AS r {by_primary}
-            WHERE r.id IN (:ids) AND r.expires_at + 0 <= {now}");
+        let delete = "{delete_r} FROM {with_ids} WHERE {has_id} AND r.expires_at + 0 <= {now}";
         let mut session = store.session(Purpose::Write).await?;
-        session.execute(delete.bind("ids", Value::list(ids))).await?;
+        session.execute(with_ids(delete, "{archive}", ids)).await?;
         session.commit().await?;
     }
     Ok(expired.len())

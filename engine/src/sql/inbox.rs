@@ -6,7 +6,8 @@ use super::decode::number;
 use super::dialect::Purpose;
 use super::ids::{self, Sighted};
 use super::insert::{self, Addressed};
-use super::statement::{LIST_MAX, Value, sql};
+use super::named::with_ids;
+use super::statement::{LIST_MAX, sql};
 use super::{Dialect, Result, SqlStore, parts};
 use crate::store::{Admission, Arrival, Topic};
 
@@ -82,11 +83,8 @@ pub async fn purge_ids<DB: Dialect>(
     let expired = session.fetch(expired.bind("retention", retention).bind("rows", at_most)).await?;
     for some in expired.chunks(LIST_MAX) {
         let ids = some.iter().map(|record| record.id(0)).collect::<Result<Vec<_>>>()?;
-        let delete = of_consumer(
-            "{delete_r} FROM {inbox} AS r {by_primary}
-            WHERE r.consumer = :consumer AND r.id IN (:ids)",
-        );
-        session.execute(delete.bind("ids", Value::list(ids))).await?;
+        let delete = "{delete_r} FROM {with_ids} WHERE {has_id} AND r.consumer = :consumer";
+        session.execute(with_ids(delete, "{inbox}", ids).bind("consumer", consumer)).await?;
     }
     if let Some(latest) = expired.last() {
         let raise = of_consumer(

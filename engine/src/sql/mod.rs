@@ -35,6 +35,8 @@ mod dialect;
 mod error;
 mod floors;
 mod handler;
+#[cfg(all(test, feature = "sqlite"))]
+mod idle_rows;
 mod ids;
 mod inbox;
 mod insert;

@@ -1,6 +1,9 @@
-//! Naming rows exactly, by sequence and id, with any values that a statement gives each.
+//! Naming rows exactly, by id or by sequence and id, with any values that a statement gives each.
+
+use std::collections::BTreeSet;
 
 use serde_json::json;
+use uuid::Uuid;
 
 use super::Dialect;
 use super::statement::{Statement, Value, sql};
@@ -75,6 +78,17 @@ pub fn giving<'a, DB: Dialect>(
         .bind("given_1", numbers(1))
         .bind("given_2", numbers(2))
         .bind("given_texts", Value::list(rows.iter().map(|named| named.text)))
+}
+
+/// Binds what `FROM {with_ids} WHERE {has_id}` needs to find the rows of `table` with these ids.
+pub fn with_ids<'a>(
+    template: &'static str,
+    table: &'static str,
+    ids: impl IntoIterator<Item = Uuid>,
+) -> Statement<'a> {
+    let ids = BTreeSet::from_iter(ids);
+    let statement = sql(template).piece("table", table);
+    statement.bind("list", Value::Json(json!(ids).to_string())).bind("ids", Value::list(ids))
 }
 
 fn on_table<'a>(template: &'static str, topic: &'a Topic, table: Table) -> Statement<'a> {

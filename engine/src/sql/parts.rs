@@ -4,8 +4,8 @@
 //! row holds the first part, and a table of its own holds the rest. A payload in a local row that is
 //! exactly one part long always has a further part, which may be empty.
 
+use super::decode::Record;
 use super::dialect::Purpose;
-
 use super::statement::{Statement, Value, sql};
 use super::{Dialect, Result, SqlStore};
 use crate::Envelope;
@@ -44,11 +44,25 @@ pub async fn complete<DB: Dialect>(
     sequence: i64,
     message: &mut Envelope,
 ) -> Result<()> {
-    if topic.consumer.is_none() || DB::PART_BYTES != Some(message.payload.len()) {
-        return Ok(());
+    match query_for_rest::<DB>(topic, sequence, message) {
+        Some(query) => join(message, store.query(Purpose::Read, query).await?),
+        None => Ok(()),
     }
-    let read = sql("SELECT part FROM {parts} WHERE {of_row} ORDER BY place");
-    let parts = store.query(Purpose::Read, of_row(read, sequence, message.id)).await?;
+}
+
+/// The query for a message's further parts, if it has any.
+pub fn query_for_rest<DB: Dialect>(
+    topic: &Topic,
+    sequence: i64,
+    message: &Envelope,
+) -> Option<Statement<'static>> {
+    let has_rest = topic.consumer.is_some() && DB::PART_BYTES == Some(message.payload.len());
+    let query = "SELECT part FROM {parts} WHERE {of_row} ORDER BY place";
+    has_rest.then(|| of_row(sql(query), sequence, message.id))
+}
+
+/// Appends what that query found.
+pub fn join<DB: Dialect>(message: &mut Envelope, parts: Vec<Record<DB>>) -> Result<()> {
     if parts.is_empty() {
         let cause = "a large message was deleted while it was being read";
         return Err(StoreError::new(StoreErrorKind::Conflict, cause));

@@ -8,7 +8,8 @@ use uuid::Uuid;
 use super::decode::{AFTER_MESSAGE, with_unqueued_columns};
 use super::dialect::Purpose;
 use super::insert::{self, Addressed};
-use super::statement::{LIST_MAX, Value, micros, sql};
+use super::named::with_ids;
+use super::statement::{LIST_MAX, micros, sql};
 use super::{Dialect, Result, SqlStore, ids, read};
 use crate::store::{Due, Limit, Promotion, Scheduled, Table};
 
@@ -68,16 +69,14 @@ async fn promote<DB: Dialect>(store: &SqlStore<DB>, limit: Limit) -> Result<usiz
 
     let mut rows = BTreeMap::new();
     for some in due.chunks(LIST_MAX) {
-        let named = |template| sql(template).bind("ids", Value::list(some.iter().map(|it| it.0)));
-        let fetch = "SELECT {columns}, '', r.topic, r.consumers FROM {scheduled} r {by_primary}
-            WHERE r.id IN (:ids)";
+        let named = |template| with_ids(template, "{scheduled}", some.iter().map(|it| it.0));
+        let fetch = "SELECT {columns}, '', r.topic, r.consumers FROM {with_ids} WHERE {has_id}";
         for record in session.fetch(with_unqueued_columns(named(fetch), "0", "NULL")).await? {
             let row = record.row(&record.topic(AFTER_MESSAGE)?, Table::Outbox)?;
             let consumers: Vec<String> = record.json(AFTER_MESSAGE + 2)?;
             rows.insert(row.message.id, (row, consumers));
         }
-        let delete = "{delete_r} FROM {scheduled} AS r {by_primary} WHERE r.id IN (:ids)";
-        session.execute(named(delete)).await?;
+        session.execute(named("{delete_r} FROM {with_ids} WHERE {has_id}")).await?;
     }
 
     let mut copies = Vec::new();

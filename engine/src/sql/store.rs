@@ -21,8 +21,7 @@ use super::{archive, ids, inbox, insert, leases, migrate, read, scheduled, settl
 use crate::Envelope;
 use crate::store::{
     Admission, Arrival, Change, Claimed, Confirmed, Fence, Lease, Limit, Member, Promotion,
-    RelayId, Row, RowId, Scheduled, Sighting, Store, StoreError, StoreErrorKind, Topic,
-    Transaction, Transactional,
+    RelayId, Row, RowId, Scheduled, Sighting, Store, Topic, Transaction, Transactional,
 };
 
 /// The outbox and inbox tables in one database. Clones share their connections.
@@ -233,7 +232,7 @@ impl<DB: Dialect> Transactional for SqlStore<DB> {
         connection: &mut DB::Connection,
         messages: &[(&str, &Envelope)],
     ) -> Result<()> {
-        require_transaction(connection, "a listener's message")?;
+        ids::require_transaction::<DB>(connection, "a listener's message").await?;
         let rows = messages
             .iter()
             .map(|&(consumer, message)| insert::Addressed::new(consumer, message))
@@ -248,7 +247,7 @@ impl<DB: Dialect> Transactional for SqlStore<DB> {
         consumer: &str,
         ids: &[Uuid],
     ) -> Result<Vec<bool>> {
-        require_transaction(connection, "an id")?;
+        ids::require_transaction::<DB>(connection, "an id").await?;
         let ids: Vec<_> =
             ids.iter().map(|&id| ids::Sighted { consumer, id, stamp: None }).collect();
         ids::record(self, connection, &ids).await
@@ -265,13 +264,4 @@ impl<DB: Dialect> Transactional for SqlStore<DB> {
     async fn begin(&self, idle_max: Duration) -> Result<Box<dyn Transaction<DB::Connection>>> {
         Ok(Box::new(self.session_within(Purpose::Handler, idle_max).await?))
     }
-}
-
-fn require_transaction(connection: &impl Connection, what: &str) -> Result<()> {
-    if connection.is_in_transaction() {
-        return Ok(());
-    }
-    let cause =
-        format!("{what} can only be recorded in a transaction; open one with sqlx's `begin`");
-    Err(StoreError::new(StoreErrorKind::Refused, cause))
 }

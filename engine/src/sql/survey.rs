@@ -20,7 +20,7 @@ const SURVEY: &str = "
     FROM (
         SELECT w.consumer, w.topic, w.lane, 0 AS due, {extent} FROM ({with_outbox_rows}) w
         UNION ALL
-        SELECT w.consumer, w.topic, w.lane, 1, NULL, NULL FROM ({with_parked_rows}) w
+        SELECT w.consumer, w.topic, w.lane, 1, NULL, NULL FROM ({with_due_rows}) w
         WHERE (SELECT 1 FROM {parked} r {by_due} WHERE {of_lane} AND {is_due_head}
             {in_due_order} LIMIT 1) = 1
     ) w";

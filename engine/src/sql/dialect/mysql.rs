@@ -1,5 +1,7 @@
 //! MySQL and MariaDB.
 
+mod lookups;
+
 use std::time::Duration;
 
 use sqlx::MySql;
@@ -53,6 +55,9 @@ impl Syntax for MySql {
         ("given_text", "j.given_text"),
         ("delete_named", "DELETE r FROM {named} WHERE {is_named}"),
         ("update_named", "UPDATE {named} SET {changes} WHERE {is_named}"),
+        ("with_ids", lookups::WITH_IDS),
+        ("has_id", "r.id = j.id"),
+        ("with_due_rows", lookups::WITH_DUE_ROWS),
         ("delete_r", "DELETE r"),
         ("then_join", "STRAIGHT_JOIN"),
         ("or_keep", "ON DUPLICATE KEY UPDATE {any_column} = {any_column}"),

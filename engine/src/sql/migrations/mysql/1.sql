@@ -51,7 +51,8 @@ CREATE TABLE IF NOT EXISTS {parked} (
     size        BIGINT AS (LENGTH(payload) + COALESCE(LENGTH(message_key), 0)
                     + COALESCE(LENGTH(kind), 0) + COALESCE(LENGTH(headers), 0) DIV 8) STORED,
     KEY by_line (line, sequence),
-    KEY by_due (state, consumer, topic, lane, due_at, sequence)
+    KEY by_due (state, consumer, topic, lane, due_at, sequence),
+    KEY by_time (due_at)
 ) ENGINE = InnoDB ROW_FORMAT = DYNAMIC;
 
 -- Messages that wait for their time. consumers is a JSON array of where each then goes.
