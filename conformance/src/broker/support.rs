@@ -42,7 +42,8 @@ impl Fixture {
         let outcomes = self.in_time("publish", self.broker.publish(topic, &runs, patience)).await;
         assert_eq!(outcomes.len(), runs.len(), "there must be one outcome for each run");
         for (run, outcome) in runs.iter().zip(&outcomes) {
-            let is_sound = outcome.confirmed + usize::from(outcome.failure.is_some()) <= run.len();
+            let is_sound = outcome.confirmed + usize::from(outcome.failure.is_some()) <= run.len()
+                && outcome.positions.len() <= outcome.confirmed;
             assert!(is_sound, "a run of {} ended with {outcome:?}", run.len());
         }
         outcomes
@@ -65,8 +66,12 @@ impl Fixture {
             }
             assert!(self.clock.now() < deadline, "publishing makes no headway: {totals:?}");
             for (run, outcome) in open.into_iter().zip(self.publish(topic, &rest, PATIENCE).await) {
-                totals[run].confirmed += outcome.confirmed;
-                totals[run].failure = outcome.failure;
+                let total = &mut totals[run];
+                if total.positions.len() == total.confirmed {
+                    total.positions.extend(outcome.positions);
+                }
+                total.confirmed += outcome.confirmed;
+                total.failure = outcome.failure;
             }
         }
     }

@@ -5,11 +5,10 @@ use std::time::Duration;
 use futures_util::future::{join, join_all};
 use stormbox::store::{Admission, Change, Completion, Fence, LANES, Lease, Row, Table};
 
-use super::support::{LONG, NONE, billing, delivered, labels, orders, retry, sound, waiting};
+use super::support::{
+    LONG, NONE, ROUNDS, billing, delivered, labels, orders, retry, sound, waiting,
+};
 use super::{Fixture, Subject};
-
-/// How often a race is run.
-const ROUNDS: usize = 25;
 
 pub async fn one_of_many_claims_wins(fixture: Fixture<impl Subject>) {
     let relays = join_all((0..4).map(|_| fixture.relay(LONG))).await;
@@ -49,6 +48,21 @@ pub async fn one_of_two_handlers_commits(fixture: Fixture<impl Subject>) {
         let handle = || fixture.handle(lease, row.id(), "");
         let (first, second) = join(handle(), handle()).await;
         assert_ne!(first, second);
+    }
+    assert_eq!(fixture.effects().await.len(), ROUNDS);
+}
+
+pub async fn one_of_two_overlapping_batches_commits(fixture: Fixture<impl Subject>) {
+    let (lease, rows) = fixture.line([""; 3 * ROUNDS]).await;
+    for rows in rows.chunks(3) {
+        let [a, shared, b] = [0, 1, 2].map(|place| delivered(&rows[place]));
+        let (first, second) = ([a, shared.clone()], [b, shared]);
+        let handle = |batch| fixture.handle_all(lease, batch, "");
+        let (first, second) = join(handle(&first), handle(&second)).await;
+        assert_ne!(first, second);
+        let left = &rows[if first == Completion::Lost { 0 } else { 2 }];
+        let pending = fixture.pending(&orders()).await;
+        assert_eq!(Vec::from_iter(rows.iter().filter(|row| pending.contains(row))), [left]);
     }
     assert_eq!(fixture.effects().await.len(), ROUNDS);
 }

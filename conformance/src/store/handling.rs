@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use stormbox::store::{Change, Completion, Fence, Lease, Row, RowId, StoreErrorKind};
+use stormbox::store::{Change, Completion, Fence, Lease, Row, RowId, StoreErrorKind, Table};
 
 use super::support::{NONE, delivered, effects, labels, orders, retry, waiting};
 use super::{Fixture, Subject};
@@ -77,6 +77,41 @@ pub async fn completing_a_parked_row_makes_the_next_due(fixture: Fixture<impl Su
     }
     assert_eq!(fixture.effects().await, ["a", "b", "c"]);
     assert_eq!(fixture.counts().await, (3, 0, 0));
+}
+
+pub async fn batch_completes_all_its_rows_or_none(fixture: Fixture<impl Subject>) {
+    let (lost, rows) = fixture.long_line(2002).await;
+    let lease = fixture.take_over(&orders(), lost).await;
+    let (gone, batch, last) = (&rows[0], &rows[1..2001], &rows[2001]);
+    fixture.revise(lease, &[delivered(gone)]).await;
+    let deliveries: Vec<_> = batch.iter().map(delivered).collect();
+    let and = |row| [&deliveries[..], &[Change::Delivered(row)]].concat();
+    for (lease, deliveries, label) in [
+        (lost, deliveries.clone(), "with a lost lease"),
+        (lease, and(gone.id()), "with a deleted row"),
+        (lease, and(RowId { table: Table::Parked, ..last.id() }), "with one in another table"),
+        (lease, and(RowId { message: gone.message.id, ..last.id() }), "with another id"),
+    ] {
+        assert_eq!(
+            fixture.handle_all(lease, &deliveries, label).await,
+            Completion::Lost,
+            "{label}"
+        );
+        assert_eq!(fixture.counts().await, (2001, 0, 0), "{label}");
+    }
+    assert_eq!(fixture.handle_all(lease, &deliveries, "paid").await, Completion::Committed);
+    assert_eq!(fixture.effects().await, ["paid"]);
+    assert_eq!(fixture.pending(&orders()).await, std::slice::from_ref(last));
+}
+
+pub async fn batch_takes_exactly_its_rows_from_both_tables(fixture: Fixture<impl Subject>) {
+    let (lease, [a, b, c, d, _, f]) = fixture.line(["a", "b", "c", "d", "e", "f"]).await;
+    fixture.revise(lease, &[retry(&a, Duration::ZERO), waiting(&b), waiting(&c)]).await;
+    let due = fixture.due(lease).await;
+    let deliveries = [&f, &due[1], &d, &due[0]].map(delivered);
+    assert_eq!(fixture.handle_all(lease, &deliveries, "paid").await, Completion::Committed);
+    assert_eq!(labels(&fixture.due(lease).await), ["c"]);
+    assert_eq!(labels(&fixture.pending(&orders()).await), ["e"]);
 }
 
 pub async fn idle_transaction_is_ended(fixture: Fixture<impl Subject>) {

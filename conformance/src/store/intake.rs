@@ -7,7 +7,7 @@ use stormbox::store::{Arrival, Fence, Selection, Topic, Verdict};
 use stormbox::{Envelope, Timestamp};
 
 use super::reading::awkward_messages;
-use super::support::{BRIEF, LONG, ROOMY, billing, dead, labels, orders, sound, waiting};
+use super::support::{BRIEF, LONG, ROOMY, billing, dead, labels, orders, shipping, sound, waiting};
 use super::{Fixture, Subject};
 
 impl<S: Subject> Fixture<S> {
@@ -18,12 +18,6 @@ impl<S: Subject> Fixture<S> {
 
     async fn purge(&self, retention: Duration, at_most: usize) -> usize {
         self.store.purge_ids("billing", retention, at_most).await.expect("purge_ids")
-    }
-
-    async fn database_time(&self) -> Timestamp {
-        self.enqueue(&[self.message("")]).await;
-        let last = self.pending(&orders()).await.pop();
-        last.and_then(|row| row.message.enqueued_at).expect("a stamp")
     }
 }
 
@@ -102,9 +96,8 @@ pub async fn purge_takes_only_expired_ids(fixture: Fixture<impl Subject>) {
     // Its sender's clock is ahead, so a copy could look new for longer.
     let mut early = fixture.message("");
     early.enqueued_at = Some(Timestamp(fixture.database_time().await.0 + LONG.as_micros() as i64));
-    let shipping = Topic::local("shipping", "orders");
     fixture.admit(&billing(), &[&all[..], &[&early]].concat()).await;
-    fixture.admit(&shipping, &all[..1]).await;
+    fixture.admit(&shipping(), &all[..1]).await;
     fixture.outlast_brief().await;
 
     assert_eq!(fixture.purge(LONG, 5000).await, 0);
@@ -114,7 +107,7 @@ pub async fn purge_takes_only_expired_ids(fixture: Fixture<impl Subject>) {
     }
     assert_eq!(fixture.counts().await, (1203, 0, 0), "a purge takes no message");
     assert_eq!(fixture.admit(&billing(), &[all[0], &early]).await, [New, Repeat]);
-    assert_eq!(fixture.admit(&shipping, &all[..1]).await, [Repeat]);
+    assert_eq!(fixture.admit(&shipping(), &all[..1]).await, [Repeat]);
 }
 
 pub async fn message_older_than_the_purge_is_flagged(fixture: Fixture<impl Subject>) {
@@ -132,5 +125,5 @@ pub async fn message_older_than_the_purge_is_flagged(fixture: Fixture<impl Subje
     let defects: Vec<_> = rows.iter().map(|row| row.defect.as_deref()).collect();
     assert_eq!(defects, [None, Some(Arrival::TOO_OLD), None, None]);
     assert_eq!(fixture.admit(&billing(), &[&old]).await, [Repeat]);
-    assert_eq!(fixture.admit(&Topic::local("shipping", "orders"), &[&old]).await, [New]);
+    assert_eq!(fixture.admit(&shipping(), &[&old]).await, [New]);
 }

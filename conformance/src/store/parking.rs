@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use stormbox::Envelope;
-use stormbox::store::{Change, Limit, Row, RowId, Table, Topic, Tries};
+use stormbox::store::{Change, Limit, RelayId, Row, RowId, Table, Topic, Tries};
 
 use super::reading::awkward_messages;
 use super::support::{
-    GIVE_UP, LONG, NONE, ONCE, ROOMY, billing, dead, labels, orders, retry, sound, waiting,
+    GIVE_UP, LONG, NONE, ONCE, ROOMY, TICK, billing, dead, labels, orders, retry, sound, waiting,
 };
 use super::{Fixture, Subject};
 
@@ -17,11 +17,7 @@ pub async fn parked_row_keeps_its_place_and_its_bytes(fixture: Fixture<impl Subj
     fixture.enqueue(&awkward_messages(&fixture)).await;
     let mut leases = std::collections::BTreeMap::new();
     for row in fixture.pending(&orders()).await {
-        let lease = match leases.get(&row.lane) {
-            Some(&lease) => lease,
-            None => fixture.lease(&orders(), row.lane).await,
-        };
-        leases.insert(row.lane, lease);
+        let lease = fixture.lease_once(&mut leases, row.lane).await;
         let mut expected = Row { table: Table::Parked, ..row.clone() };
         // The first change moves it, and the second finds it parked.
         for (id, attempts) in [(row.id(), 3), (expected.id(), u32::MAX)] {
@@ -46,8 +42,7 @@ pub async fn retry_is_due_after_its_delay(fixture: Fixture<impl Subject>) {
     while fixture.due(lease).await.is_empty() {
         fixture.pause_before(start + GIVE_UP, "the retry").await;
     }
-    // A database's clock may count in whole milliseconds.
-    assert!(fixture.clock.now() - start >= delay - Duration::from_millis(2), "it came early");
+    assert!(fixture.clock.now() - start >= delay - TICK, "it came early");
     assert_eq!(fixture.work().await, [(false, true)]);
     fixture.enqueue(&fixture.keyed("a", &["b"])).await;
     assert_eq!(fixture.work().await, [(true, true)]);
@@ -134,6 +129,20 @@ pub async fn longest_due_rows_come_first(fixture: Fixture<impl Subject>) {
     let mut due = fixture.store.read_due(&orders(), lease.lane, limit).await.expect("read_due");
     due.sort_by_key(|row| row.sequence);
     assert_eq!(labels(&due), labels(&rows[rows.len() - 2..]));
+}
+
+pub async fn survey_finds_each_due_lane_among_many_due_rows(fixture: Fixture<impl Subject>) {
+    let (crowded, rows) = fixture.crowded_lane(4000).await;
+    let others = fixture.pending(&orders()).await;
+    fixture.revise(crowded, &rows.iter().map(|row| retry(row, NOW)).collect::<Vec<_>>()).await;
+    for (lane, delays) in [(crowded.lane ^ 1, [LONG, NOW]), (crowded.lane ^ 2, [LONG, LONG])] {
+        let own = others.iter().filter(|row| row.lane == lane).zip(delays);
+        let changes: Vec<_> = own.map(|(row, delay)| retry(row, delay)).collect();
+        fixture.revise(fixture.lease(&orders(), lane).await, &changes).await;
+    }
+    let sightings = fixture.survey_as(RelayId(fixture.clock.new_id()), &[None]).await;
+    let due: Vec<_> = sightings.iter().filter(|it| it.due).map(|it| it.lease.lane).collect();
+    assert_eq!(due, [crowded.lane & !1, crowded.lane | 1]);
 }
 
 pub async fn change_to_a_row_that_is_gone_is_passed_over(fixture: Fixture<impl Subject>) {

@@ -1,14 +1,15 @@
 //! The verbs that the cases are written in. A test message's payload is its label, by which it is
 //! named in assertions.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use stormbox::Envelope;
 use stormbox::store::{
     Arrival, Change, Confirmed, Counts, Fence, LANES, Lease, Limit, Member, RelayId, Row, Sighting,
     StoreError, StoreErrorKind, Topic, Transaction, Tries,
 };
+use stormbox::{Envelope, Timestamp};
 
 use super::{Fixture, Subject};
 
@@ -18,6 +19,10 @@ pub const LONG: Duration = Duration::from_secs(3600);
 pub const BRIEF: Duration = Duration::from_millis(50);
 /// Only a failing case waits this long.
 pub const GIVE_UP: Duration = Duration::from_secs(60);
+/// A database's clock may count in whole milliseconds.
+pub const TICK: Duration = Duration::from_millis(2);
+/// How often a race is run.
+pub const ROUNDS: usize = 25;
 pub const ROOMY: Limit = Limit { rows: 10_000, bytes: 1 << 28 };
 pub const ONCE: Tries = Tries { attempts: 1, crashes: 0 };
 pub const NONE: [&str; 0] = [];
@@ -30,6 +35,10 @@ pub fn billing() -> Topic {
     Topic::local("billing", "orders")
 }
 
+pub fn shipping() -> Topic {
+    Topic::local("shipping", "orders")
+}
+
 /// Where a handler's effects go.
 pub fn effects() -> Topic {
     Topic::outgoing("effects")
@@ -37,6 +46,12 @@ pub fn effects() -> Topic {
 
 pub fn labels<'a>(rows: impl IntoIterator<Item = &'a Row>) -> Vec<String> {
     rows.into_iter().map(|row| String::from_utf8_lossy(&row.message.payload).into()).collect()
+}
+
+/// The messages of sound rows, without the time that the database gave each.
+pub fn unstamped(rows: Vec<Row>) -> Vec<Envelope> {
+    assert!(rows.iter().all(|row| row.message.enqueued_at.is_some() && row.defect.is_none()));
+    rows.into_iter().map(|row| Envelope { enqueued_at: None, ..row.message }).collect()
 }
 
 pub fn retry(row: &Row, delay: Duration) -> Change {
@@ -87,8 +102,17 @@ impl<S: Subject> Fixture<S> {
 
     /// Enqueues messages of the key `a` to `orders`, which has no others, and leases their lane.
     pub(super) async fn line<const N: usize>(&self, labels: [&str; N]) -> (Lease, [Row; N]) {
-        self.enqueue(&self.keyed("a", &labels)).await;
-        let rows: [Row; N] = self.pending(&orders()).await.try_into().expect("the rows enqueued");
+        let (lease, rows) = self.line_of(&labels).await;
+        (lease, rows.try_into().expect("the rows enqueued"))
+    }
+
+    pub(super) async fn long_line(&self, count: usize) -> (Lease, Vec<Row>) {
+        self.line_of(&vec![""; count]).await
+    }
+
+    async fn line_of(&self, labels: &[&str]) -> (Lease, Vec<Row>) {
+        self.enqueue(&self.keyed("a", labels)).await;
+        let rows = self.pending(&orders()).await;
         (self.lease(&orders(), rows[0].lane).await, rows)
     }
 
@@ -113,6 +137,14 @@ impl<S: Subject> Fixture<S> {
     /// Claims a new lane for a relay that has sent no heartbeat, so that any other can take it.
     pub(super) async fn lease(&self, topic: &Topic, lane: u8) -> Lease {
         self.take_over(topic, Lease { lane, epoch: 0 }).await
+    }
+
+    /// The lease on a lane of `orders`, which is claimed unless it is among `leases`.
+    pub(super) async fn lease_once(&self, leases: &mut BTreeMap<u8, Lease>, lane: u8) -> Lease {
+        if let Some(&lease) = leases.get(&lane) {
+            return lease;
+        }
+        *leases.entry(lane).or_insert(self.lease(&orders(), lane).await)
     }
 
     pub(super) async fn take_over(&self, topic: &Topic, seen: Lease) -> Lease {
@@ -173,6 +205,19 @@ impl<S: Subject> Fixture<S> {
     pub(super) async fn counts(&self) -> (u64, u64, u64) {
         let Counts { pending, parked, dead, .. } = self.store.counts().await.expect("counts");
         (pending, parked, dead)
+    }
+
+    /// Learns it from a message to a topic of its own, which stays pending.
+    pub(super) async fn database_time(&self) -> Timestamp {
+        let topic = Topic::outgoing("time");
+        self.enqueue(&[Envelope { topic: topic.name.clone(), ..self.message("") }]).await;
+        let last = self.pending(&topic).await.pop();
+        last.and_then(|row| row.message.enqueued_at).expect("a stamp")
+    }
+
+    /// Runs `call` for a while, during which it must not end.
+    pub(super) async fn assert_waits(&self, call: impl Future) {
+        assert!(self.clock.timeout(BRIEF * 6, call).await.is_none(), "it did not wait");
     }
 
     /// Repeats a call, as the engine does, for as long as it loses to another transaction.

@@ -4,10 +4,11 @@ use std::io::Write;
 use std::net::TcpStream;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{FutureProducer, FutureRecord};
 use stormbox::FailureKind::{Reject, Unavailable};
-use stormbox::broker::{Incoming, open};
+use stormbox::broker::{Incoming, Position, open};
 use stormbox_conformance::broker::plain::PlainClient;
 use stormbox_conformance::broker::plain::kafka::PlainKafka;
 use stormbox_conformance::broker::support::{PATIENCE, expected, pad, summary};
@@ -82,6 +83,49 @@ async fn keys_go_to_the_partitions_that_java_clients_choose() {
     for (key, hash) in hashes {
         let record = records.iter().find(|record| record.key.as_deref() == Some(key)).unwrap();
         assert_eq!(record.partition, Some((hash & i32::MAX) % PlainKafka::PARTITIONS), "{key}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn positions_are_where_a_plain_consumer_finds_the_messages() {
+    let (server, fixture) = shared_fixture(Kafka).await;
+    let topic = &fixture.topics[0];
+    // A new producer, one that knows the keys, one that meets a refusal, and its successor.
+    for round in 0..4 {
+        let run = |key: u8| fixture.run(topic, &key.to_string(), round * 30..(round + 1) * 30);
+        let mut runs: Vec<_> = (0..8).map(run).collect();
+        runs[0].truncate(1);
+        runs[0][0].key = None;
+        if round == 2 {
+            pad(&mut runs[3][10], fixture.refused_payload_bytes);
+        }
+        let outcomes = fixture.offer(topic, &runs).await;
+        assert_eq!(outcomes[3].confirmed, if round == 2 { 10 } else { 30 }, "{outcomes:?}");
+
+        let records = records(server, topic).await;
+        let id_at = |&Position { partition, offset }: &Position| {
+            let place = (Some(partition), Some(offset));
+            records.iter().find(|record| (record.partition, record.offset) == place)?.id.clone()
+        };
+        for (run, outcome) in runs.iter().zip(&outcomes) {
+            let confirmed = run[..outcome.confirmed].iter().map(|it| Some(it.id.to_string()));
+            let found: Vec<_> = outcome.positions.iter().map(id_at).collect();
+            assert_eq!(found, Vec::from_iter(confirmed), "in round {round}");
+        }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn topics_that_need_several_producers_all_keep_their_order() {
+    let (server, fixture) = shared_fixture(Kafka).await;
+    let topics = join_all((0..35).map(|_| kafka_topic(server, &[]))).await;
+    for numbers in [0..5, 5..10] {
+        let deliver =
+            async |topic| fixture.deliver(topic, &[fixture.run(topic, "a", numbers.clone())]).await;
+        join_all(topics.iter().map(String::as_str).map(deliver)).await;
+    }
+    for landed in join_all(topics.iter().map(|topic| landed(server, topic))).await {
+        assert_eq!(landed, expected([("a", 0..10)]));
     }
 }
 

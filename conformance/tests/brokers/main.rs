@@ -4,6 +4,7 @@
 mod kafka;
 mod rabbitmq;
 mod recovery;
+mod routes;
 mod security;
 mod settings;
 mod setup;

@@ -34,6 +34,7 @@ async fn every_field_reaches_a_plain_client(kind: Kind) {
         headers: headers.map(|(name, value)| (name.into(), value.into())).into(),
         payload: Some(b"body".into()),
         partition: record.partition,
+        offset: record.offset,
     };
     assert_eq!(record, wanted);
 }

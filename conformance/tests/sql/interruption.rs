@@ -10,11 +10,11 @@ use libtest_mimic::Trial;
 use stormbox::Envelope;
 use stormbox::sql::SqlStore;
 use stormbox::store::{
-    Arrival, Change, Confirmed, DeadLetters, Fence, Lease, Member, RelayId, Row, Selection, Store,
-    StoreError, Topic, Transactional, Tries, Verdict,
+    Arrival, Change, Confirmed, DeadLetters, Fence, Lease, Limit, Member, RelayId, Row, Selection,
+    Store, StoreError, Topic, Transactional, Tries, Verdict,
 };
 
-use crate::site::{Database, Family, LONG, ROOMY, Site, delivery, orders};
+use crate::site::{Database, Family, LONG, ROOMY, Site, delivery, orders, timer};
 
 pub fn trials<DB: Database>() -> Vec<Trial> {
     let mut all = trials![dropped_call_leaves_no_transaction_open];
@@ -45,6 +45,10 @@ fn park(row: &Row) -> Change {
     Change::Retry { row: row.id(), tries, delay: Duration::ZERO, reason }
 }
 
+fn archive(row: &Row) -> Change {
+    Change::Archived { row: row.id(), position: None, retention: Duration::ZERO }
+}
+
 async fn dropped_call_leaves_no_transaction_open<DB: Database>(site: &Site<DB>) {
     let store = &site.store_with(|options| {
         (options.relay_connections_max, options.handler_connections_max) = (1, 1);
@@ -52,6 +56,9 @@ async fn dropped_call_leaves_no_transaction_open<DB: Database>(site: &Site<DB>) 
     let (lease, rows) = site.line(1000).await;
     let (mut rows, mut written) = (rows.iter(), 0);
     let mut outside = site.connect().await;
+    for _ in 0..50 {
+        site.schedule(&timer(site.message(""), Duration::ZERO)).await;
+    }
     for operation in 0.. {
         for waits in 1.. {
             let row = rows.next().expect("a row for each try");
@@ -73,6 +80,8 @@ async fn dropped_call_leaves_no_transaction_open<DB: Database>(site: &Site<DB>) 
             // It would wait for any lock that was left behind.
             let touch = "UPDATE stormbox_lanes SET epoch = epoch + 0;
                 UPDATE stormbox_relays SET expires_at = expires_at + 0;
+                UPDATE stormbox_scheduled SET due_at = due_at + 0;
+                UPDATE stormbox_archive SET expires_at = expires_at + 0;
                 UPDATE stormbox_horizons SET purged_up_to = 0";
             DB::script(&mut outside, touch.into()).await.expect("touch");
             if let Some(outcome) = outcome {
@@ -105,12 +114,7 @@ fn call<'a, DB: Database>(
         store.claim(relay, &Topic::outgoing(relay.0.to_string()), &[spare]),
         store.release(&orders(), &[Lease { epoch: 7, ..lease }]),
         store.leave(relay),
-        store.read_pending(
-            &orders(),
-            &[lease.lane],
-            &[],
-            stormbox::store::Limit { rows: 2, ..ROOMY }
-        ),
+        store.read_pending(&orders(), &[lease.lane], &[], Limit { rows: 2, ..ROOMY }),
         store.remove_if_leased(&orders(), &[Confirmed { lease, rows: vec![row.id()] }]),
         store.revise_if_leased(&orders(), lease, &[park(row)]),
         store.read_due(&orders(), lease.lane, ROOMY),
@@ -120,6 +124,10 @@ fn call<'a, DB: Database>(
         ),
         store.backlog(&orders(), 5),
         store.purge_ids("c", Duration::ZERO, 1),
+        store.promote_due(Limit { rows: 1, ..ROOMY }),
+        store.revise_if_leased(&orders(), lease, &[archive(row)]),
+        store.purge_archive(1),
+        store.archived(row.message.id),
         store.counts(),
         store.list(&Selection::All, 0, 5),
         store.decide(&Selection::All, Verdict::Replay),

@@ -14,8 +14,10 @@ macro_rules! trials {
 
 mod contention;
 mod handlers;
+#[cfg(feature = "sql-servers")]
+mod idle_rows;
 mod interruption;
-mod large_arrivals;
+mod large_payloads;
 mod memory_broker;
 mod migrations;
 #[cfg(feature = "sql-servers")]
@@ -24,6 +26,8 @@ mod plain_sql;
 #[cfg(feature = "sql-servers")]
 mod postgres;
 mod site;
+mod testing;
+mod transactions;
 
 use std::process::ExitCode;
 
@@ -44,9 +48,11 @@ fn trials<DB: Database>() -> Vec<Trial> {
         .chain(contention::trials::<DB>())
         .chain(handlers::trials::<DB>())
         .chain(interruption::trials::<DB>())
-        .chain(large_arrivals::trials::<DB>())
+        .chain(large_payloads::trials::<DB>())
         .chain(migrations::trials::<DB>())
         .chain(plain_sql::trials::<DB>())
+        .chain(testing::trials::<DB>())
+        .chain(transactions::trials::<DB>())
         .collect()
 }
 
@@ -61,6 +67,8 @@ fn main() -> ExitCode {
         trials::<sqlx::MySql>(),
         #[cfg(feature = "sql-servers")]
         own_server::trials(),
+        #[cfg(feature = "sql-servers")]
+        idle_rows::trials(),
     ];
     libtest_mimic::run(&Arguments::from_args(), all.into_iter().flatten().collect()).exit_code()
 }

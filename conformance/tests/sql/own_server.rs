@@ -105,7 +105,9 @@ async fn publication_of_all_tables_changes_nothing<DB: Database>(kind: Kind) {
     server.sql("CREATE PUBLICATION everything FOR ALL TABLES").await.expect("publish");
     let store = open::<DB>(&server.url());
     store.migrate().await.expect("migrate");
-    for table in ["outbox", "parked", "lanes", "relays", "inbox", "horizons"] {
+    for table in
+        ["outbox", "parked", "scheduled", "archive", "lanes", "relays", "inbox", "horizons"]
+    {
         server.sql(&format!("DELETE FROM stormbox_{table}")).await.expect(table);
     }
     server.sql(CREATE_EFFECTS).await.expect("create");

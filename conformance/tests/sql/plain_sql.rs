@@ -6,7 +6,7 @@ use stormbox::store::{DeadLetters, Selection, Verdict};
 use stormbox::{Envelope, Outbox, Relay};
 
 use crate::memory_broker::MemoryBroker;
-use crate::site::{Database, Family, Site, payloads, until};
+use crate::site::{Database, Family, Site, payloads, starts, until};
 
 pub fn trials<DB: Database>() -> Vec<Trial> {
     trials![
@@ -139,17 +139,9 @@ async fn relay_until(site: &Site<impl Database>, counts: (u64, u64, u64)) -> Vec
 }
 
 async fn enqueue_joins_the_transaction_at_any_isolation_level<DB: Database>(site: &Site<DB>) {
-    let levels = ["READ UNCOMMITTED", "READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE"];
-    let starts = match DB::FAMILY {
-        Family::Postgres => levels.map(|level| format!("BEGIN ISOLATION LEVEL {level}")).to_vec(),
-        Family::MySql => {
-            levels.map(|level| format!("SET TRANSACTION ISOLATION LEVEL {level}; BEGIN")).to_vec()
-        }
-        Family::Sqlite => vec!["BEGIN".into(), "BEGIN IMMEDIATE".into(), "BEGIN EXCLUSIVE".into()],
-    };
     let (outbox, mut connection) = (Outbox::new(site.store.clone()), site.connect().await);
     let mut expected = Vec::new();
-    for start in starts {
+    for start in starts::<DB>() {
         for commits in [false, true] {
             let start = stormbox::sql::sqlx::AssertSqlSafe(start.clone());
             let mut transaction = connection.begin_with(start).await.expect("begin");

@@ -69,14 +69,19 @@ async fn relay_once(site: &Site<DB>, lease: Lease, rows: usize) -> Vec<Row> {
     rows
 }
 
-/// How many outbox rows the server has visited. A connection reports its share as it ends, so the
-/// count is complete once it includes all `deleted` rows.
 async fn visited(site: &Site<DB>, deleted: i64) -> i64 {
+    visited_in(site, &["outbox"], deleted).await
+}
+
+/// How many rows of these tables the server has visited. A connection reports its share as it ends,
+/// so the count is complete once it includes all `deleted` rows.
+pub async fn visited_in(site: &Site<DB>, tables: &[&str], deleted: i64) -> i64 {
     site.store.close().await;
-    let of_outbox = "WHERE relid = 'stormbox_outbox'::regclass";
-    let tables = |column| format!("SELECT {column} FROM pg_stat_user_tables {of_outbox}");
+    let among =
+        format!("WHERE relid = ANY('{{stormbox_{}}}'::regclass[])", tables.join(", stormbox_"));
+    let tables = |column| format!("SELECT sum({column})::bigint FROM pg_stat_user_tables {among}");
     until(async || site.number(&tables("n_tup_del")).await == deleted).await;
-    let indexes = format!("SELECT idx_tup_read FROM pg_stat_user_indexes {of_outbox}");
+    let indexes = format!("SELECT sum(idx_tup_read)::bigint FROM pg_stat_user_indexes {among}");
     site.number(&tables("seq_tup_read")).await + site.number(&indexes).await
 }
 

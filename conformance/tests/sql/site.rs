@@ -10,9 +10,9 @@ use libtest_mimic::Trial;
 use stormbox::sql::sqlx::{self, AssertSqlSafe, Connection, Executor};
 use stormbox::sql::{Dialect, Options, SqlStore};
 use stormbox::store::{
-    Change, DeadLetters, LANES, Lease, Limit, RelayId, Row, Store, Topic, Transactional,
+    Change, DeadLetters, LANES, Lease, Limit, RelayId, Row, Scheduled, Store, Topic, Transactional,
 };
-use stormbox::{Clock, Envelope, TokioClock};
+use stormbox::{Clock, Envelope, TokioClock, Uuid};
 use stormbox_conformance::store::Capabilities;
 use tempfile::TempDir;
 
@@ -161,12 +161,26 @@ impl<DB: Database> Site<DB> {
         transaction.commit().await.expect("commit");
     }
 
+    /// Records `ids` for the consumer `billing`.
+    pub async fn record(&self, ids: &[Uuid]) {
+        let mut transaction = self.store.begin(LONG).await.expect("begin");
+        self.store.record_ids(transaction.connection(), "billing", ids).await.expect("record");
+        transaction.commit().await.expect("commit");
+    }
+
+    pub async fn schedule(&self, scheduled: &Scheduled) {
+        let mut transaction = self.store.begin(LONG).await.expect("begin");
+        self.store.schedule(transaction.connection(), scheduled).await.expect("schedule");
+        transaction.commit().await.expect("commit");
+    }
+
     /// All the outbox rows of `orders`, by sequence.
     pub async fn pending(&self) -> Vec<Row> {
-        self.store
-            .read_pending(&orders(), &Vec::from_iter(0..LANES), &[], ROOMY)
-            .await
-            .expect("read")
+        self.pending_in(&orders()).await
+    }
+
+    pub async fn pending_in(&self, topic: &Topic) -> Vec<Row> {
+        self.store.read_pending(topic, &Vec::from_iter(0..LANES), &[], ROOMY).await.expect("read")
     }
 
     /// Enqueues `count` messages of one key, and leases their lane.
@@ -191,6 +205,27 @@ impl<DB: Database> Site<DB> {
 
 pub fn orders() -> Topic {
     Topic::outgoing("orders")
+}
+
+pub fn billing() -> Topic {
+    Topic::local("billing", "orders")
+}
+
+/// A message for the broker, to be enqueued after `delay`.
+pub fn timer(message: Envelope, delay: Duration) -> Scheduled {
+    Scheduled { message, due: delay.into(), to_broker: true, listeners: Vec::new() }
+}
+
+/// Each way to open a transaction.
+pub fn starts<DB: Database>() -> Vec<String> {
+    let levels = ["READ UNCOMMITTED", "READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE"];
+    match DB::FAMILY {
+        Family::Postgres => levels.map(|level| format!("BEGIN ISOLATION LEVEL {level}")).to_vec(),
+        Family::MySql => {
+            levels.map(|level| format!("SET TRANSACTION ISOLATION LEVEL {level}; BEGIN")).to_vec()
+        }
+        Family::Sqlite => vec!["BEGIN".into(), "BEGIN IMMEDIATE".into(), "BEGIN EXCLUSIVE".into()],
+    }
 }
 
 pub fn delivery(row: &Row) -> [Change; 1] {
