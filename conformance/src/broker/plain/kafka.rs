@@ -151,7 +151,6 @@ pub fn record(message: &BorrowedMessage<'_>) -> Record {
         payload: message.payload().map(<[u8]>::to_vec),
         partition: Some(message.partition()),
         offset: Some(message.offset()),
-        offset: Some(message.offset()),
         ..Record::default()
     };
     for header in message.headers().iter().flat_map(|headers| headers.iter()) {

@@ -40,8 +40,6 @@ pub struct Record {
     pub partition: Option<i32>,
     /// Its offset there.
     pub offset: Option<i64>,
-    /// Its offset there.
-    pub offset: Option<i64>,
 }
 
 /// Connects to a URL that [`stormbox::broker::open`] takes.
