@@ -54,9 +54,6 @@ pub struct Arguments {
     /// End with the results as one JSON object
     #[arg(long)]
     pub json: bool,
-    /// Be the bare publisher of a run
-    #[arg(long, hide = true)]
-    pub publisher: bool,
 }
 
 const AFTER_HELP: &str =

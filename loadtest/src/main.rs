@@ -7,11 +7,11 @@ use clap::Parser;
 use stormbox_loadtest::arguments::Arguments;
 use stormbox_loadtest::plan::Benchmark;
 use stormbox_loadtest::site::{Settings, Site};
-use stormbox_loadtest::subjects::publisher;
+use stormbox_loadtest::subjects::job;
 use stormbox_loadtest::{benchmarks, plan, report, runner};
 
 fn main() -> ExitCode {
-    if let Some(status) = benchmarks::inbox::run_if_consumer() {
+    if let Some(status) = job::run_if_given() {
         return status;
     }
     let arguments = Arguments::parse();
@@ -46,12 +46,9 @@ fn run(arguments: &Arguments, chosen: &[Benchmark], settings: Settings) -> Resul
         return Ok(true);
     }
     let runtime = tokio::runtime::Runtime::new()?;
-    if arguments.publisher {
-        return runtime.block_on(publisher::main()).map(|()| true);
-    }
     let results = runtime.block_on(async {
         let site = Site::new(settings);
-        runner::run(chosen, arguments.runs(), &site).await
+        runner::run(chosen, arguments.runs(), &site, &arguments.out).await
     })?;
     // Dropping it would wait for any client that still calls a server that is gone.
     runtime.shutdown_background();

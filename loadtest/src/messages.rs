@@ -20,6 +20,9 @@ pub struct Messages {
 }
 
 impl Messages {
+    /// [`Self::number`] of a row's `payload`.
+    pub const NUMBER_IN_POSTGRES: &str = "convert_from(substr(payload, 1, 12), 'UTF8')::bigint";
+
     /// 1,000 keys and 256 bytes.
     pub fn usual(topics: &[String]) -> Self {
         Self { topics: topics.into(), keys: KEYS, payload_bytes: PAYLOAD_BYTES }

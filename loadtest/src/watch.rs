@@ -58,6 +58,12 @@ impl Watch {
         Ok(Self { subject, witness: Witness::connect(topics).await?, servers, interval, began })
     }
 
+    /// From now on, counts and judges what the same subject delivers to `topics`.
+    pub async fn turn_to(&mut self, topics: &Topics) -> Result<()> {
+        *self = Self::new(std::mem::take(&mut self.subject), None, topics).await?;
+        Ok(())
+    }
+
     pub async fn sample(&mut self) -> Result<Sample> {
         self.subject.ensure_alive()?;
         let landed = self.witness.count().await? as f64;

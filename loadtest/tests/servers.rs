@@ -80,6 +80,11 @@ async fn a_loss_a_repeat_or_a_reordering_fails_the_run() {
     ] {
         assert_ends(user.loadtest(&mischief, "drain/one-key --subject stormbox"), 1, promise).await;
     }
+    for (case, table) in [("million-scheduled", "scheduled"), ("million-parked", "parked")] {
+        let delete = format!("DELETE FROM stormbox_{table} WHERE id::text LIKE '%0001'");
+        let command = user.loadtest(&delete, &format!("drain/{case}"));
+        assert_ends(command, 1, "BROKE: the tables hold").await;
+    }
     user.assert_nothing_is_left().await;
 }
 

@@ -9,6 +9,7 @@
 //! They show what a change does. For figures beside the peers, see `cargo loadtest`.
 
 mod relaying;
+mod testing;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,13 +20,16 @@ use criterion::{BenchmarkGroup, Criterion, SamplingMode, Throughput};
 use stormbox::Settings;
 use stormbox_loadtest::benchmarks::enqueue::{self, Way, Writer};
 use stormbox_loadtest::benchmarks::inbox::Consumption;
+use stormbox_loadtest::linked;
 use stormbox_loadtest::plan::Trial;
 use stormbox_loadtest::results::Quantity;
-use stormbox_loadtest::site::{self, Broker, Engine, Lifetime, Site};
+use stormbox_loadtest::site::{self, Broker, Database, Engine, Lifetime, Site};
+use stormbox_matrix::on_database;
 use tokio::runtime::Runtime;
 use tokio::sync::Mutex;
 
 use self::relaying::{Plan, Relays};
+use self::testing::drain;
 
 const ENGINES: [Engine; 3] = [Engine::Postgres, Engine::MySql, Engine::Sqlite];
 
@@ -51,6 +55,7 @@ fn main() -> Result<()> {
     bench.polling(&mut criterion.benchmark_group("polling"));
     bench.relaying(&mut criterion.benchmark_group("relaying"));
     bench.inbox(&mut criterion.benchmark_group("inbox"));
+    bench.testing(&mut criterion.benchmark_group("testing-drain"));
     criterion.final_summary();
     Ok(())
 }
@@ -111,6 +116,15 @@ impl Bench<'_> {
                 Ok(Duration::from_secs_f64(count as f64 / rate))
             };
             self.time(group, &engine.to_string(), count, start, consume, async |_| Ok(()));
+        }
+    }
+
+    fn testing(&self, group: &mut Group) {
+        let count = 10;
+        for engine in ENGINES {
+            let start = async || linked::database(&self.site, engine).await;
+            let once = async |it: &mut Database| on_database!(it.url, drain(&it.url, count));
+            self.time(group, &engine.to_string(), count, start, once, async |_| Ok(()));
         }
     }
 

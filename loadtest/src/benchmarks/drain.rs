@@ -2,6 +2,7 @@
 //! The method is that of [`super::backlog`].
 
 use super::backlog::{Backlog, Drainer, ONE_RELAY, USUAL, memory_bound, usual_messages};
+use super::{configured, waiting};
 use crate::messages::{KEYS, Messages};
 use crate::plan::{Benchmark, Case, Size};
 use crate::results::Bound::{AtLeast, AtMost};
@@ -13,12 +14,16 @@ const PUBLISHER: &str = "bare-publisher";
 const RABBITMQ_ROWS: u64 = 500_000;
 
 pub fn postgres(size: Size) -> Benchmark {
-    let cases = [(USUAL.1, KEYS), ("one-key", 1), ("no-key", 0)].map(|(name, keys)| {
-        beside_debezium(name, Engine::Postgres, keys, size)
-            .target(Target::new(Quantity::CPU, AtMost(0.25)).times(TUNED))
-            .target(memory_bound())
-    });
-    Benchmark { name: USUAL.0, about: "A backlog, from PostgreSQL to Kafka", cases: cases.into() }
+    let [usual, others @ ..] =
+        [(USUAL.1, KEYS), ("one-key", 1), ("no-key", 0)].map(|(name, keys)| {
+            beside_debezium(name, Engine::Postgres, keys, size)
+                .target(Target::new(Quantity::CPU, AtMost(0.25)).times(TUNED))
+                .target(memory_bound())
+        });
+    // Those that are compared with the usual drain come straight after it.
+    let cases = [usual].into_iter().chain(waiting::beside_a_backlog(size));
+    let cases = cases.chain([configured::archived(size)]).chain(others).collect();
+    Benchmark { name: USUAL.0, about: "A backlog, from PostgreSQL to Kafka", cases }
 }
 
 pub fn mysql(size: Size) -> Benchmark {
@@ -47,7 +52,7 @@ pub fn rabbitmq(size: Size) -> Benchmark {
         .subject(PUBLISHER, backlog.drained_by(Drainer::Publisher))
         .target(Target::new(Quantity::RATE, AtLeast(0.8)).times(PUBLISHER));
     let about = "A backlog, from PostgreSQL to a durable queue on RabbitMQ";
-    Benchmark { name: "drain-rabbitmq", about, cases: vec![case] }
+    Benchmark { name: "drain-rabbitmq", about, cases: vec![case, configured::routed(size)] }
 }
 
 pub fn sqlite(size: Size) -> Benchmark {

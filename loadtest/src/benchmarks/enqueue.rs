@@ -9,9 +9,11 @@
 //! | `stormbox` | `Outbox::enqueue` or `enqueue_all`, of the library linked into this program. |
 //! | `bare` | A UUIDv7, topic, key, kind and payload, to a table with only an auto-increment key. |
 //! | `plain-sql` | The documented INSERT into the outbox, which leaves the id to the database. |
+//! | `typed` | The same as `stormbox` from a derived `Message`, whose JSON has about 256 bytes. Encoding is timed. |
+//! | `traced` | The same as `stormbox` with a `traceparent` header. |
 //!
-//! The last two use one prepared statement. For a batch it takes arrays on PostgreSQL, and has a
-//! row of parameters for each message elsewhere.
+//! `bare` and `plain-sql` use one prepared statement. For a batch it takes arrays on PostgreSQL,
+//! and has a row of parameters for each message elsewhere.
 //!
 //! The differences are smaller than a machine's drift over seconds, so the subjects share each run.
 //! They take turns transaction by transaction, in random order, and a subject's rate is its messages
@@ -25,9 +27,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
 use stormbox::sql::sqlx::{self, AssertSqlSafe, Connection};
 use stormbox::sql::{Dialect, MySqlStore, Options, PostgresStore, SqlStore, SqliteStore};
-use stormbox::{Envelope, Outbox};
+use stormbox::{Envelope, IntoEnvelope, Message, Outbox};
 use tokio::task::JoinSet;
 use uuid::Uuid;
 
@@ -39,6 +42,9 @@ use crate::site::{Engine, OUTBOX, Site};
 
 pub const BATCH: u64 = 1_000;
 const BARE: &str = "bare";
+const TRACEPARENT: &str = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01";
+/// What an [`Event`]'s JSON has beside its text.
+const JSON_BYTES: usize = r#"{"account":"key-100","text":""}"#.len();
 
 /// Each case's name, database and messages in a transaction.
 pub const CASES: [(&str, Engine, u64); 6] = [
@@ -55,13 +61,29 @@ pub enum Way {
     Library,
     Bare,
     PlainSql,
+    Typed,
+    Traced,
 }
 
-const SUBJECTS: [(&str, Way); 3] =
-    [(STORMBOX, Way::Library), (BARE, Way::Bare), ("plain-sql", Way::PlainSql)];
+const WAYS: usize = 5;
+const SUBJECTS: [(&str, Way); WAYS] = [
+    (STORMBOX, Way::Library),
+    (BARE, Way::Bare),
+    ("plain-sql", Way::PlainSql),
+    ("typed", Way::Typed),
+    ("traced", Way::Traced),
+];
+
+#[derive(Serialize, Deserialize, Message)]
+#[message(topic = "orders", kind = "load.typed")]
+struct Event {
+    #[key]
+    account: Option<String>,
+    text: String,
+}
 
 pub fn benchmark(size: Size) -> Benchmark {
-    let duration = size.pick(Duration::from_secs(3), Duration::from_millis(30));
+    let duration = size.pick(Duration::from_secs(5), Duration::from_millis(30));
     let cases = CASES.map(|(name, engine, rows)| {
         let contest = Rc::new(Contest { engine, rows, duration, unclaimed: RefCell::default() });
         let case = SUBJECTS.into_iter().fold(Case::new(name), |case, (name, way)| {
@@ -125,16 +147,16 @@ impl Contest {
 }
 
 /// The times of each subject's transactions, of which there is at least one.
-async fn take_turns(mut writers: Vec<Writer>, duration: Duration) -> Result<[Vec<Duration>; 3]> {
-    let mut times: [Vec<_>; 3] = Default::default();
-    let (mut order, writer_count) = ([0, 1, 2], writers.len());
+async fn take_turns(mut writers: Vec<Writer>, duration: Duration) -> Result<[Vec<Duration>; WAYS]> {
+    let mut times: [Vec<_>; WAYS] = Default::default();
+    let (mut order, writer_count) = (Vec::from_iter(0..WAYS), writers.len());
     // The first stretch prepares the statements and warms the caches.
     for stretch in [duration / 20, duration] {
         times.iter_mut().for_each(Vec::clear);
         let began = Instant::now();
         while times[0].is_empty() || began.elapsed() < stretch {
             fastrand::shuffle(&mut order);
-            for subject in order {
+            for &subject in &order {
                 let writer = &mut writers[subject % writer_count];
                 times[subject].push(writer.commit(SUBJECTS[subject].1).await?);
             }
@@ -153,7 +175,7 @@ pub struct Writer {
     messages: Messages,
     rows: u64,
     /// For each [`Way`].
-    written: [u64; 3],
+    written: [u64; WAYS],
     bare_insert: Arc<str>,
     plain_insert: Arc<str>,
 }
@@ -200,9 +222,9 @@ impl Writer {
         Ok(Self {
             client: Client::connect(engine, url).await?,
             outboxes,
-            messages: Messages::usual(&["orders".into()]),
+            messages: Messages::usual(&[Event::TOPIC.into()]),
             rows,
-            written: [0; 3],
+            written: [0; WAYS],
             bare_insert: insert(engine, BARE, &columns, rows).into(),
             plain_insert: insert(engine, OUTBOX, &columns[1..], rows).into(),
         })
@@ -211,11 +233,22 @@ impl Writer {
     /// Commits one transaction, and returns how long that took.
     pub async fn commit(&mut self, way: Way) -> Result<Duration> {
         let first = self.written[way as usize];
-        let envelope = |number| linked::envelope(&self.messages, number);
-        let messages = Vec::from_iter((first..first + self.rows).map(envelope));
+        let (mut messages, mut events) = (Vec::new(), Vec::new());
+        for number in first..first + self.rows {
+            let envelope = || linked::envelope(&self.messages, number);
+            match way {
+                Way::Typed => {
+                    let text = self.messages.payload(number).split_off(JSON_BYTES);
+                    events.push(Event { account: self.messages.key(number), text });
+                }
+                Way::Traced => messages.push(envelope().with_header("traceparent", TRACEPARENT)),
+                _ => messages.push(envelope()),
+            }
+        }
         let began = Instant::now();
         match way {
-            Way::Library => self.enqueue(messages).await?,
+            Way::Library | Way::Traced => self.enqueue(messages).await?,
+            Way::Typed => self.enqueue(Vec::from_iter(&events)).await?,
             Way::Bare => self.insert(self.bare_insert.clone(), true, messages).await?,
             Way::PlainSql => self.insert(self.plain_insert.clone(), false, messages).await?,
         }
@@ -225,15 +258,20 @@ impl Writer {
 
     /// Fails unless the tables hold as many rows as were written.
     pub async fn verify(&mut self) -> Result<()> {
-        let [library, bare, plain] = self.written;
-        for (table, written) in [(OUTBOX, library + plain), (BARE, bare)] {
+        let [library, bare, plain, typed, traced] = self.written;
+        for (table, written) in [
+            (OUTBOX.into(), library + plain + typed + traced),
+            (format!("{OUTBOX} WHERE kind = '{}'", Event::KIND), typed),
+            (format!("{OUTBOX} WHERE headers LIKE '%{TRACEPARENT}%'"), traced),
+            (BARE.into(), bare),
+        ] {
             let held = self.client.integer(&format!("SELECT count(*) FROM {table}")).await?;
             ensure!(held == written, Broken(format!("{table} holds {held} rows of {written}")));
         }
         Ok(())
     }
 
-    async fn enqueue(&mut self, messages: Vec<Envelope>) -> Result<()> {
+    async fn enqueue(&mut self, messages: Vec<impl IntoEnvelope>) -> Result<()> {
         match (&self.outboxes, &mut self.client) {
             (Outboxes::Postgres(to), Client::Postgres(on)) => enqueue(to, on, messages).await,
             (Outboxes::MySql(to), Client::MySql(on)) => enqueue(to, on, messages).await,
@@ -267,7 +305,7 @@ impl Writer {
 async fn enqueue<DB: Dialect>(
     outbox: &Outbox<SqlStore<DB>>,
     connection: &mut DB::Connection,
-    messages: Vec<Envelope>,
+    messages: Vec<impl IntoEnvelope>,
 ) -> Result<()> {
     let mut transaction = connection.begin().await?;
     match <[_; 1]>::try_from(messages) {

@@ -1,14 +1,17 @@
 //! The benchmarks. Each one's module states its method.
 
 pub mod backlog;
+pub mod configured;
 pub mod drain;
 pub mod enqueue;
 pub mod idle;
 pub mod inbox;
 pub mod latency;
+pub mod listeners;
 pub mod old_snapshot;
 pub mod scale;
 pub mod soak;
+pub mod waiting;
 pub mod writer;
 
 use crate::plan::{Benchmark, Size};
@@ -21,8 +24,10 @@ pub fn all(size: Size) -> Vec<Benchmark> {
         drain::rabbitmq,
         drain::sqlite,
         latency::benchmark,
+        waiting::benchmark,
         enqueue::benchmark,
         inbox::benchmark,
+        listeners::benchmark,
         old_snapshot::benchmark,
         soak::benchmark,
         idle::benchmark,

@@ -36,6 +36,11 @@ pub fn write(results: &Results, out: &Path, json: bool) -> Result<()> {
     Report::of(results).show(out, json)
 }
 
+/// Saves only `results.json`, of an invocation that is still going.
+pub fn save_so_far(results: &Results, out: &Path) -> Result<()> {
+    Report::of(results).save_json(out).with_context(|| format!("saving in {}", out.display()))
+}
+
 /// Joins saved reports. Of a case that is in several, the last counts.
 pub fn read(files: &[PathBuf]) -> Result<Report> {
     let mut joined = Report::default();
@@ -72,9 +77,16 @@ impl Report {
         rows.all(|(_, subject)| subject.no_figure.is_empty())
     }
 
-    fn save(&self, out: &Path) -> Result<()> {
+    /// A kill leaves either the file as it was, or the new one.
+    fn save_json(&self, out: &Path) -> Result<()> {
         fs::create_dir_all(out)?;
-        fs::write(out.join("results.json"), serde_json::to_string(self)? + "\n")?;
+        let new = out.join("results.json.new");
+        fs::write(&new, serde_json::to_string(self)? + "\n")?;
+        Ok(fs::rename(new, out.join("results.json"))?)
+    }
+
+    fn save(&self, out: &Path) -> Result<()> {
+        self.save_json(out)?;
         fs::write(out.join("results.md"), table::render(self, Format::Markdown))?;
         for benchmark in &self.benchmarks {
             for (name, svg) in plot::all(benchmark)? {

@@ -103,14 +103,16 @@ impl Database {
         Ok(())
     }
 
-    /// Has a PostgreSQL that we started read the tables into its buffers, if they fit. A copy is
+    /// Has a PostgreSQL that we started read the outbox into its buffers, if it fits. A copy is
     /// then in the same state as a database that was just loaded.
     pub async fn prewarm(&self) -> Result<()> {
         if self.engine == Engine::Postgres && self.process.is_some() {
-            let prewarm = "CREATE EXTENSION pg_prewarm;
+            let prewarm = format!(
+                "CREATE EXTENSION IF NOT EXISTS pg_prewarm;
                 SELECT pg_prewarm(oid)::text FROM pg_class
-                WHERE relkind IN ('r', 'i') AND pg_database_size(current_database())
-                    < pg_size_bytes(current_setting('shared_buffers'))";
+                WHERE relname IN ('{OUTBOX}', '{OUTBOX}_pkey') AND pg_total_relation_size('{OUTBOX}')
+                    < pg_size_bytes(current_setting('shared_buffers'))"
+            );
             self.script(prewarm).await?;
         }
         Ok(())

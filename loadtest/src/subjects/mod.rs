@@ -1,7 +1,9 @@
 //! The processes that are measured.
 
 pub mod debezium;
+pub mod job;
 pub mod publisher;
+pub mod relay;
 
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
@@ -10,6 +12,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use stormbox_servers::Process;
 
+use self::job::Job;
 use crate::site::{Database, Site, Topics, stormbox_command};
 use crate::usage;
 
@@ -39,6 +42,10 @@ impl Running {
             running = running.and(site, &format!("relay-{index}"), command)?;
         }
         Ok(running)
+    }
+
+    fn job(site: &Site, name: &str, job: &Job) -> Result<Self> {
+        Self::default().and(site, name, job.command(&std::env::current_exe()?)?)
     }
 
     fn and(mut self, site: &Site, name: &str, mut command: Command) -> Result<Self> {

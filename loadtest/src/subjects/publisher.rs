@@ -1,10 +1,9 @@
 //! A bare publisher, which is as fast as a relay to RabbitMQ could be: it reads no database, and
 //! keeps no order beyond its channel's. Its messages look like Stormbox's on the wire.
 
-use std::process::Command;
 use std::time::SystemTime;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use lapin::options::BasicPublishOptions;
 use lapin::types::{AMQPValue, FieldTable};
@@ -15,16 +14,15 @@ use stormbox_conformance::broker::plain::rabbitmq::PlainRabbitMq;
 use uuid::Uuid;
 
 use super::Running;
+use super::job::Job;
 use crate::messages::{KIND, Messages};
 use crate::site::{Site, Topics};
 
 const IN_FLIGHT: usize = 2_000;
 const PERSISTENT: u8 = 2;
-/// Holds the [`Order`]. It is not an argument, since the URL may hold a password.
-const VARIABLE: &str = "STORMBOX_LOADTEST_ORDER";
 
 #[derive(Serialize, Deserialize)]
-struct Order {
+pub struct Publisher {
     url: String,
     messages: Messages,
     count: u64,
@@ -32,22 +30,22 @@ struct Order {
 
 /// Starts this same program as a publisher of the first `count` of `messages`.
 pub fn start(site: &Site, topics: &Topics, messages: &Messages, count: u64) -> Result<Running> {
-    let order = Order { url: topics.url.clone(), messages: messages.clone(), count };
-    let mut command = Command::new(std::env::current_exe()?);
-    command.arg("--publisher").env(VARIABLE, serde_json::to_string(&order)?);
-    Running::default().and(site, "publisher", command)
+    let publisher = Publisher { url: topics.url.clone(), messages: messages.clone(), count };
+    Running::job(site, "publisher", &Job::Publish(publisher))
 }
 
-/// The publisher's process. Like a relay, it stays until it is told to stop.
-pub async fn main() -> Result<()> {
-    let order = std::env::var(VARIABLE).context("--publisher is not for use by hand")?;
-    let Order { url, messages, count } = serde_json::from_str(&order)?;
-    let client = PlainRabbitMq::connect(&url).await?;
-    let channel = client.channel().await?;
-    channel.confirm_select(Default::default()).await?;
-    let confirms = stream::iter(0..count).map(|number| publish(&channel, &messages, number));
-    confirms.buffered(IN_FLIGHT).try_collect::<()>().await?;
-    std::future::pending().await
+impl Publisher {
+    /// Like a relay, it stays until it is told to stop.
+    pub(super) async fn run(self, shutdown: impl Future) -> Result<()> {
+        let Self { url, messages, count } = self;
+        let client = PlainRabbitMq::connect(&url).await?;
+        let channel = client.channel().await?;
+        channel.confirm_select(Default::default()).await?;
+        let confirms = stream::iter(0..count).map(|number| publish(&channel, &messages, number));
+        confirms.buffered(IN_FLIGHT).try_collect::<()>().await?;
+        shutdown.await;
+        Ok(())
+    }
 }
 
 async fn publish(channel: &Channel, messages: &Messages, number: u64) -> Result<()> {

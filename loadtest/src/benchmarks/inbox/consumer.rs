@@ -1,76 +1,70 @@
-//! The consumer's process: the load test's own binary, with a hidden subcommand.
+//! The consumer's process.
 
-use std::env;
-use std::path::Path;
-use std::process::{Command, ExitCode};
-
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
+use stormbox::sql::sqlx::pool::PoolOptions;
 use stormbox::sql::{Dialect, Options, SqlStore};
-use stormbox::{Envelope, Failure, Handler, Inbox, async_trait};
-use stormbox_matrix::on_database;
-use stormbox_matrix::signals::watch_for_signals;
+use stormbox::{Bytes, Handler, Inbox, Received, SeenIds};
 
-use super::effects::Apply;
+use super::effects::{self, Apply};
 use super::hand_written::{self, Remember};
 
-const SUBCOMMAND: &str = "inbox-consumer";
-/// Not an argument, which anyone on the machine could read.
-const JOB_VARIABLE: &str = "STORMBOX_LOADTEST_CONSUMER";
-
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub enum Consumer {
-    Stormbox,
+pub enum Way {
+    Handler,
+    /// With the same statement for each message.
+    BatchHandler,
+    /// With one statement for the batch.
+    BulkHandler,
+    WithoutTransaction,
     HandWritten,
+    /// The hand-written loop with [`SeenIds`], and at most this many messages in a transaction.
+    BareCheck(usize),
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Job {
-    pub consumer: Consumer,
+pub struct Consumer {
+    pub way: Way,
     pub database: String,
     pub broker: String,
     /// It names the consumer's group too.
     pub topic: String,
 }
 
-impl Job {
-    pub fn command(&self, program: &Path) -> Result<Command> {
-        let mut command = Command::new(program);
-        command.arg(SUBCOMMAND).env(JOB_VARIABLE, serde_json::to_string(self)?);
-        Ok(command)
-    }
-}
-
-/// If this process was started as a consumer, consumes until SIGTERM and returns how that ended.
-pub fn run_if_consumer() -> Option<ExitCode> {
-    let job = env::var(JOB_VARIABLE).ok().filter(|_| env::args_os().any(|it| it == SUBCOMMAND))?;
-    let outcome = run(&job).inspect_err(|error| eprintln!("error: {error:#}"));
-    Some(if outcome.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
-}
-
-fn run(job: &str) -> Result<()> {
-    let job: Job = serde_json::from_str(job).context(JOB_VARIABLE)?;
-    tokio::runtime::Runtime::new()?.block_on(async { on_database!(job.database, consume(&job)) })
-}
-
-async fn consume<DB: Dialect<Connection: Apply + Remember>>(job: &Job) -> Result<()> {
-    let mut signalled = watch_for_signals()?;
-    let shutdown = signalled.changed();
-    match job.consumer {
-        Consumer::HandWritten => hand_written::consume::<DB>(job, shutdown).await,
-        Consumer::Stormbox => {
-            let store = SqlStore::<DB>::open(&job.database, &Options::default())?;
-            let inbox = Inbox::<SqlStore<DB>>::new(store, stormbox::broker::open(&job.broker)?);
-            Ok(inbox.handle(&job.topic, &job.topic, Effect).run(shutdown).await?)
+pub async fn consume<DB: Dialect<Connection: Apply + Remember>>(
+    consumer: &Consumer,
+    shutdown: impl Future,
+) -> Result<()> {
+    let Consumer { way, database, broker, topic } = consumer;
+    let store = || SqlStore::<DB>::open(database, &Options::default());
+    let handler = match *way {
+        Way::HandWritten => return hand_written::consume::<DB>(consumer, None, 1, shutdown).await,
+        Way::BareCheck(batch_max) => {
+            let seen = SeenIds::<SqlStore<DB>>::new(store()?, topic)?;
+            return hand_written::consume::<DB>(consumer, Some(seen), batch_max, shutdown).await;
         }
-    }
-}
-
-struct Effect;
-
-#[async_trait]
-impl<C: Apply> Handler<C> for Effect {
-    async fn handle(&self, connection: &mut C, message: &Envelope) -> Result<(), Failure> {
-        Ok(connection.apply(&message.payload).await?)
-    }
+        Way::Handler => effects::handler(),
+        Way::BatchHandler => {
+            Handler::batch(async |on: &mut DB::Connection, batch: Vec<Received<Bytes>>| {
+                for message in batch {
+                    on.apply(&message).await?;
+                }
+                Ok(())
+            })
+        }
+        Way::BulkHandler => {
+            Handler::batch(async |on: &mut DB::Connection, batch: Vec<Received<Bytes>>| {
+                Ok(on.apply_all(batch.iter().map(|it| effects::number(it)).collect()).await?)
+            })
+        }
+        Way::WithoutTransaction => {
+            let pool = PoolOptions::<DB>::new().max_connections(DB::Connection::WORKERS as u32);
+            let pool = pool.test_before_acquire(false).connect_lazy(database)?;
+            Handler::without_transaction(move |message: Received<Bytes>| async move {
+                Ok(pool.acquire().await?.apply(&message).await?)
+            })
+        }
+    };
+    let inbox = Inbox::<SqlStore<DB>>::new(store()?).with_broker(stormbox::broker::open(broker)?);
+    Ok(inbox.handle(topic, handler.on_topic(topic)).run(shutdown).await?)
 }

@@ -1,13 +1,19 @@
-//! The effect that both consumers have, and how it is judged.
+//! The effect that all consumers have, and how it is judged.
 
-use std::time::Duration;
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
-use stormbox::sql::sqlx;
+use stormbox::sql::sqlx::{self, QueryBuilder};
+use stormbox::{Bytes, Handler, Received};
 
 use crate::linked::{Client, counter_column, with_connection};
+use crate::messages::Messages;
 use crate::results::Broken;
 use crate::site::Engine;
+
+const INSERT: &str = "INSERT INTO effects (number, micros) ";
+const POLL: Duration = Duration::from_millis(100);
+const STALL: Duration = Duration::from_secs(60);
 
 /// A message's number, and the microsecond at which it was handled.
 pub type Effect = (i64, i64);
@@ -20,29 +26,78 @@ pub fn table(engine: Engine) -> String {
 /// A connection on which a message can take effect.
 pub trait Apply: Send + 'static {
     fn apply(&mut self, payload: &[u8]) -> impl Future<Output = sqlx::Result<()>> + Send;
+
+    /// The effects of the messages with these numbers, in one statement.
+    fn apply_all(&mut self, numbers: Vec<i64>) -> impl Future<Output = sqlx::Result<()>> + Send;
 }
 
 macro_rules! apply {
-    ($connection:ty, $values:literal) => {
+    ($connection:ty, $values:literal, $insert_all:ident) => {
         impl Apply for $connection {
             async fn apply(&mut self, payload: &[u8]) -> sqlx::Result<()> {
-                let number = crate::messages::Messages::number(payload);
                 sqlx::query(concat!("INSERT INTO effects (number, micros) VALUES ", $values))
-                    .bind(number.map_or(-1, u64::cast_signed))
-                    .bind(super::now_micros())
+                    .bind(number(payload))
+                    .bind(now_micros())
                     .execute(self)
                     .await
                     .map(drop)
             }
+
+            async fn apply_all(&mut self, numbers: Vec<i64>) -> sqlx::Result<()> {
+                $insert_all(numbers).build().execute(self).await.map(drop)
+            }
         }
     };
 }
-apply!(sqlx::PgConnection, "($1, $2)");
-apply!(sqlx::MySqlConnection, "(?, ?)");
-apply!(sqlx::SqliteConnection, "(?, ?)");
+apply!(sqlx::PgConnection, "($1, $2)", insert_array);
+apply!(sqlx::MySqlConnection, "(?, ?)", insert_rows);
+apply!(sqlx::SqliteConnection, "(?, ?)", insert_rows);
+
+fn insert_array(numbers: Vec<i64>) -> QueryBuilder<sqlx::Postgres> {
+    let mut insert = QueryBuilder::new(INSERT);
+    insert.push("SELECT unnest(").push_bind(numbers).push("), ").push_bind(now_micros());
+    insert
+}
+
+fn insert_rows<DB: sqlx::Database>(numbers: Vec<i64>) -> QueryBuilder<DB>
+where
+    i64: sqlx::Type<DB> + for<'q> sqlx::Encode<'q, DB>,
+{
+    let (mut insert, now) = (QueryBuilder::new(INSERT), now_micros());
+    insert.push_values(numbers, |mut row, number| {
+        row.push_bind(number).push_bind(now);
+    });
+    insert
+}
+
+/// It has one message's effect in each transaction.
+pub fn handler<C: Apply>() -> Handler<C> {
+    Handler::new(async |on: &mut C, message: Received<Bytes>| Ok(on.apply(&message).await?))
+}
+
+pub fn number(payload: &[u8]) -> i64 {
+    Messages::number(payload).map_or(-1, u64::cast_signed)
+}
+
+pub fn now_micros() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_micros() as i64)
+}
+
+/// Until there are `count`, or until none has come for a long time, which the judging then finds.
+pub async fn wait(client: &mut Client, count: u64) -> Result<()> {
+    let (mut seen, mut progressed) = (0, Instant::now());
+    while seen < count && progressed.elapsed() < STALL {
+        tokio::time::sleep(POLL).await;
+        let made = made(client, count).await?;
+        if made != seen {
+            (seen, progressed) = (made, Instant::now());
+        }
+    }
+    Ok(())
+}
 
 /// About how many there are. It reads the whole table only when there may be `wanted`.
-pub async fn made(client: &mut Client, wanted: u64) -> Result<u64> {
+async fn made(client: &mut Client, wanted: u64) -> Result<u64> {
     match client.integer("SELECT max(place) FROM effects").await? {
         at_most if at_most < wanted => Ok(at_most),
         _ => client.integer("SELECT count(*) FROM effects").await,

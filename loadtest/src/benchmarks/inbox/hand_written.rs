@@ -4,23 +4,28 @@
 //! a connection, on which it records a message's id and has its effect, in one transaction for each
 //! message. An offset is stored once all of its partition up to it has committed. It has no retries
 //! and no dead letters: any error ends it.
+//!
+//! Given [`SeenIds`], the same loop asks that in place of its own table, and may take all that its
+//! worker has waiting, up to a limit, in one transaction.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use rdkafka::Message;
-use rdkafka::consumer::{Consumer, StreamConsumer};
+use rdkafka::consumer::{Consumer as _, StreamConsumer};
 use rdkafka::message::Headers;
+use stormbox::SeenIds;
 use stormbox::broker::header;
 use stormbox::sql::sqlx::{self, Connection};
+use stormbox::sql::{Dialect, SqlStore};
 use stormbox_conformance::broker::plain::kafka::PlainKafka;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use uuid::Uuid;
 
-use super::consumer::Job;
+use super::consumer::Consumer;
 use super::effects::Apply;
 use crate::linked::uuid_type;
 use crate::site::Engine;
@@ -72,8 +77,10 @@ struct Source {
     offsets: Mutex<Offsets>,
 }
 
-pub async fn consume<DB: sqlx::Database<Connection: Apply + Remember>>(
-    job: &Job,
+pub async fn consume<DB: Dialect<Connection: Apply + Remember>>(
+    job: &Consumer,
+    seen: Option<SeenIds<SqlStore<DB>>>,
+    batch_max: usize,
     shutdown: impl Future,
 ) -> Result<()> {
     let consumer: StreamConsumer = (PlainKafka::new(&job.broker)?.config())
@@ -91,7 +98,7 @@ pub async fn consume<DB: sqlx::Database<Connection: Apply + Remember>>(
     for _ in 0..DB::Connection::WORKERS {
         let (sender, receiver) = mpsc::channel(QUEUED_MAX);
         let connection = DB::Connection::connect(&job.database).await?;
-        tasks.spawn(work::<DB>(connection, receiver, source.clone()));
+        tasks.spawn(work::<DB>(connection, receiver, source.clone(), seen.clone(), batch_max));
         queues.push(sender);
     }
     tasks.spawn(spread(source, queues));
@@ -120,19 +127,35 @@ async fn spread(source: Arc<Source>, queues: Vec<mpsc::Sender<Work>>) -> Result<
     }
 }
 
-async fn work<DB: sqlx::Database<Connection: Apply + Remember>>(
+async fn work<DB: Dialect<Connection: Apply + Remember>>(
     mut connection: DB::Connection,
     mut queue: mpsc::Receiver<Work>,
     source: Arc<Source>,
+    seen: Option<SeenIds<SqlStore<DB>>>,
+    batch_max: usize,
 ) -> Result<()> {
-    while let Some(Work { partition, offset, id, payload }) = queue.recv().await {
+    let mut batch = Vec::new();
+    while queue.recv_many(&mut batch, batch_max).await > 0 {
         let mut transaction = connection.begin().await?;
-        if transaction.remember(id).await? {
-            transaction.apply(&payload).await?;
+        let are_new = match (&seen, &batch[..]) {
+            (None, [only]) => vec![transaction.remember(only.id).await?],
+            (None, _) => bail!("only the bare check takes batches"),
+            (Some(seen), [only]) => vec![seen.first_time(&mut transaction, only.id).await?],
+            (Some(seen), _) => {
+                let ids = Vec::from_iter(batch.iter().map(|work| work.id));
+                seen.first_times(&mut transaction, ids).await?
+            }
+        };
+        for (work, is_new) in batch.iter().zip(are_new) {
+            if is_new {
+                transaction.apply(&work.payload).await?;
+            }
         }
         transaction.commit().await?;
-        if let Some(offset) = source.offsets().finish(partition, offset) {
-            source.consumer.store_offset(&source.topic, partition, offset)?;
+        for Work { partition, offset, .. } in batch.drain(..) {
+            if let Some(offset) = source.offsets().finish(partition, offset) {
+                source.consumer.store_offset(&source.topic, partition, offset)?;
+            }
         }
     }
     Ok(())

@@ -2,8 +2,19 @@
 //!
 //! A Kafka topic of 8 partitions is filled through Stormbox's own adapter, with 1,000 keys and 256
 //! bytes a message. Then one consumer process starts: an `Inbox` with its default settings, from the
-//! library linked into this program, or the hand-written one. The effect is the same for both, one
-//! INSERT of the message's number and the time.
+//! library linked into this program, or the hand-written one. The effect is the same for all, an
+//! INSERT of the message's number and the time. Each has 16 transactions at once, or one on SQLite.
+//!
+//! | Subject | Is |
+//! |---|---|
+//! | `stormbox` | A handler, with one transaction for each message. |
+//! | `hand-written` | The loop of `hand_written`, with one transaction for each message. |
+//! | `batch` | A batch handler that runs the same statement for each message. It has the target, since any effect can be written so. |
+//! | `batch-one-statement` | A batch handler that writes its batch in one statement. |
+//! | `no-transaction` | A handler whose outside service is that INSERT, through a pool of its own. |
+//! | `bare-check`, `bare-check-batch` | The hand-written loop with `SeenIds`, for one message or a batch. |
+//!
+//! The last three run only on PostgreSQL.
 //!
 //! The rate runs from the first effect to the last, and by default the topic holds more than
 //! `inbox_backlog_max`. So the clock covers all of intake but what precedes the first effect, and
@@ -11,34 +22,35 @@
 //!
 //! Once the consumer has stopped, the table must show each effect once, and each key's in order.
 
-mod consumer;
-mod effects;
+pub(crate) mod consumer;
+pub(super) mod effects;
 mod hand_written;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use async_trait::async_trait;
-use stormbox::{Envelope, Timestamp};
+use stormbox::{Envelope, Settings, Timestamp};
 use stormbox_servers::Process;
 use uuid::Uuid;
 
-pub use self::consumer::run_if_consumer;
-use self::consumer::{Consumer, Job};
+use self::consumer::{Consumer, Way};
+use self::effects::now_micros;
 use crate::linked::{self, Client};
 use crate::messages::{KEYS, Messages};
 use crate::plan::{Benchmark, Case, Size, Trial};
 use crate::results::{Bound, Measurement, Quantity, STORMBOX, Target};
 use crate::site::{Broker, Engine, Site, Topics};
+use crate::subjects::job::Job;
 use crate::usage::{cpu_seconds, peak_megabytes};
 
 const HAND_WRITTEN: &str = "hand-written";
+const BATCH: &str = "batch";
 const MESSAGES: u64 = 120_000;
 const PUBLISHED_AT_ONCE: u64 = 10_000;
-const POLL: Duration = Duration::from_millis(100);
-/// For a confirmation, for the next effect, and for the consumer to stop.
+/// For a confirmation, and for the consumer to stop.
 const PATIENCE: Duration = Duration::from_secs(60);
 
 pub fn benchmark(size: Size) -> Benchmark {
@@ -47,11 +59,23 @@ pub fn benchmark(size: Size) -> Benchmark {
     let cases = engines.map(|(name, engine)| {
         // With fewer, no key would have an order to keep.
         let count = size.count(MESSAGES).max(2 * KEYS);
-        let trial = |consumer| Consumption { engine, consumer, count, program: None };
-        Case::new(name)
-            .subject(STORMBOX, trial(Consumer::Stormbox))
-            .subject(HAND_WRITTEN, trial(Consumer::HandWritten))
-            .target(Target::new(Quantity::RATE, Bound::AtLeast(0.7)).times(HAND_WRITTEN))
+        let trial = |way| Consumption { engine, way, count, program: None };
+        let at_least =
+            |ratio| Target::new(Quantity::RATE, Bound::AtLeast(ratio)).times(HAND_WRITTEN);
+        let case = Case::new(name)
+            .subject(STORMBOX, trial(Way::Handler))
+            .subject(HAND_WRITTEN, trial(Way::HandWritten))
+            .subject(BATCH, trial(Way::BatchHandler))
+            .bystander("batch-one-statement", trial(Way::BulkHandler))
+            .target(at_least(0.7))
+            .target(Target { subject: BATCH, ..at_least(2.0) });
+        if engine != Engine::Postgres {
+            return case;
+        }
+        let batch_max = Settings::default().handler_batch_max;
+        case.bystander("no-transaction", trial(Way::WithoutTransaction))
+            .bystander("bare-check", trial(Way::BareCheck(1)))
+            .bystander("bare-check-batch", trial(Way::BareCheck(batch_max)))
     });
     let about = "From Kafka to a committed effect, beside a hand-written consumer";
     Benchmark { name: "inbox", about, cases: cases.into() }
@@ -60,7 +84,7 @@ pub fn benchmark(size: Size) -> Benchmark {
 /// One consumer's way through a full topic.
 pub struct Consumption {
     engine: Engine,
-    consumer: Consumer,
+    way: Way,
     count: u64,
     /// The load test's binary, unless that is the running program.
     program: Option<PathBuf>,
@@ -69,25 +93,7 @@ pub struct Consumption {
 impl Consumption {
     /// By Stormbox's inbox, in a process of `program`, which is the load test's binary.
     pub fn by_stormbox(engine: Engine, count: u64, program: impl Into<PathBuf>) -> Self {
-        Self { engine, consumer: Consumer::Stormbox, count, program: Some(program.into()) }
-    }
-
-    /// Ends early if no effect comes for a long time, which the judging then finds.
-    async fn wait_for_effects(&self, client: &mut Client, process: &mut Process) -> Result<()> {
-        let (mut seen, mut progressed) = (0, Instant::now());
-        while progressed.elapsed() < PATIENCE {
-            tokio::select! {
-                status = process.wait() => bail!("the consumer ended early, with {}", status?),
-                () = tokio::time::sleep(POLL) => {}
-            }
-            let made = effects::made(client, self.count).await?;
-            if made >= self.count {
-                break;
-            } else if made > seen {
-                (seen, progressed) = (made, Instant::now());
-            }
-        }
-        Ok(())
+        Self { engine, way: Way::Handler, count, program: Some(program.into()) }
     }
 }
 
@@ -103,12 +109,12 @@ impl Trial for Consumption {
         database.checkpoint().await?;
         let mut client = Client::connect(self.engine, &database.url).await?;
 
-        let job = Job {
-            consumer: self.consumer,
+        let job = Job::Consume(Consumer {
+            way: self.way,
             database: database.url.clone(),
             broker: topics.url.clone(),
             topic: topics.names[0].clone(),
-        };
+        });
         let program = self.program.clone().map_or_else(std::env::current_exe, Ok)?;
         let (log, path) = site.log("consumer")?;
         let mut command = job.command(&program)?;
@@ -116,7 +122,10 @@ impl Trial for Consumption {
         let database_before = database.process.and_then(cpu_seconds);
         let mut process = Process::spawn(command)?;
         let see_log = || format!("see {}", path.display());
-        self.wait_for_effects(&mut client, &mut process).await.with_context(see_log)?;
+        tokio::select! {
+            status = process.wait() => bail!("the consumer ended early, with {}; {}", status?, see_log()),
+            made = effects::wait(&mut client, self.count) => made?,
+        }
 
         let cpu = process.id().and_then(cpu_seconds);
         let memory = process.id().and_then(peak_megabytes);
@@ -156,8 +165,4 @@ async fn fill(topics: &Topics, messages: &Messages, count: u64) -> Result<()> {
         }
     }
     Ok(())
-}
-
-fn now_micros() -> i64 {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_micros() as i64)
 }
