@@ -42,6 +42,12 @@ fn a_mistake_is_told_with_its_file_line_and_cause() {
             8,
             "no seam at which",
         ),
+        ("[processes]\nstock = 1", 5, "`stock` needs a `saga`"),
+        (
+            "saga = { timeout = '1s', stock = 1, cents = 1 }\n[processes]\nstatements = 1",
+            6,
+            "`statements` must be 0, with a `saga`",
+        ),
         ("[[faults]]\nkind = 'stall'", 5, "needs a seam"),
         ("[[faults]]\nkind = 'rebalance'\nby = '1s'", 6, "`by` means nothing"),
         (

@@ -111,6 +111,13 @@ pub enum Probe {
     ArchivePurged,
 }
 
+impl Probe {
+    /// Only a scenario with a saga can reach it.
+    pub fn is_of_saga(self) -> bool {
+        (Self::OrderCompleted..=Self::TimeoutLostRace).contains(&self)
+    }
+}
+
 /// What was tried and reached, in one run or many.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Tally {

@@ -46,6 +46,15 @@ pub(super) fn paragraph(
     Ok(())
 }
 
+fn has_orders(tally: &Tally) -> bool {
+    tally.probes.keys().any(|probe| probe.is_of_saga())
+}
+
+/// The probes that the sweep could have reached.
+fn reachable(tally: &Tally) -> impl Iterator<Item = &Probe> {
+    Probe::VARIANTS.iter().filter(|probe| !probe.is_of_saga() || has_orders(tally))
+}
+
 fn print_tally(out: &mut dyn Write, tally: &Tally) -> Result<()> {
     let with_count = |(name, &count): (&dyn Display, &u64)| format!("{name} {}", HumanCount(count));
     paragraph(out, "faults", tally.faults.iter().map(|(kind, count)| with_count((kind, count))))?;
@@ -54,11 +63,7 @@ fn print_tally(out: &mut dyn Write, tally: &Tally) -> Result<()> {
         "reached",
         tally.probes.iter().map(|(probe, count)| with_count((probe, count))),
     )?;
-    paragraph(
-        out,
-        "unreached",
-        Probe::VARIANTS.iter().filter(|probe| !tally.probes.contains_key(probe)),
-    )
+    paragraph(out, "unreached", reachable(tally).filter(|probe| !tally.probes.contains_key(probe)))
 }
 
 pub(super) fn print_summary(
@@ -81,11 +86,10 @@ pub(super) fn print_summary(
     print_tally(out, &summary.tally)?;
     if summary.failures.is_empty() {
         paragraph(out, "held", Promise::VARIANTS)?;
-        return paragraph(
-            out,
-            "audit",
-            ["money is conserved", "each statement matches the ledger"],
-        );
+        let of_bank = ["money is conserved", "each statement matches the ledger"];
+        let of_saga =
+            has_orders(&summary.tally).then_some("each order is completed or compensated");
+        return paragraph(out, "audit", of_bank.into_iter().chain(of_saga));
     }
     let mut kinds: Vec<(Broken, u64)> = Vec::new();
     for (_, _, failure) in &summary.failures {
@@ -113,7 +117,7 @@ pub(super) fn summary_json(summary: &Summary, cases: &[Case], wall: Duration) ->
         "calls": summary.calls,
         "trace_hash": format!("{:016x}", summary.trace_hash),
         "faults": summary.tally.faults,
-        "probes": Probe::VARIANTS.iter().map(probe).collect::<serde_json::Map<_, _>>(),
+        "probes": reachable(&summary.tally).map(probe).collect::<serde_json::Map<_, _>>(),
         "failures": summary.failures.iter().map(failure).collect::<Vec<_>>(),
     })
 }
