@@ -162,3 +162,12 @@ fn a_known_bad_design_is_caught_by_the_promise_that_it_breaks() {
         (0, &true.into(), &"intact".into())
     );
 }
+
+#[test]
+fn each_mistake_in_the_saga_is_caught_by_its_audit() {
+    let command = "known-bad no-late-refund forgets-cancellation timeout-always-wins --json";
+    let answer = sim(TempDir::new().unwrap().path(), command);
+    for place in 0..3 {
+        assert_eq!(answer.json()["designs"][place]["promise"], "audit");
+    }
+}
