@@ -63,7 +63,8 @@ pub async fn row_of_either_table_is_archived_intact(fixture: Fixture<impl Subjec
 pub async fn each_row_of_a_batch_is_archived_with_its_own_position(fixture: Fixture<impl Subject>) {
     let (lease, rows) = fixture.long_line(2500).await;
     let position = |place: usize| {
-        (place % 3 > 0).then_some(Position { partition: place as i32 % 5, offset: place as i64 })
+        (!place.is_multiple_of(3))
+            .then_some(Position { partition: place as i32 % 5, offset: place as i64 })
     };
     let change = |(place, row): (usize, &Row)| match place % 7 {
         0 => delivered(row),

@@ -83,11 +83,9 @@ async fn on_postgres(site: &Site<Postgres>) {
 
 /// The counters are the whole server's, so it starts one like the site's.
 async fn on_mysql(site: &Site<MySql>) {
-    let is_mariadb =
-        site.number("SELECT count(*) FROM DUAL WHERE version() LIKE '%MariaDB%'").await;
     // Otherwise they would leave out the rows that InnoDB rejects by itself.
     let settings = vec![("optimizer_switch".into(), "index_condition_pushdown=off".into())];
-    let kind = if is_mariadb == 1 { Kind::MariaDb } else { Kind::MySql };
+    let kind = if site.is_mariadb().await { Kind::MariaDb } else { Kind::MySql };
     let options = stormbox_servers::Options { settings, ..<_>::default() };
     let server = Server::start(kind, &options).await.expect("start");
     let store = SqlStore::<MySql>::open(&server.url(), &Options::default()).expect("open");

@@ -138,6 +138,11 @@ impl<DB: Database> Site<DB> {
         number
     }
 
+    pub async fn is_mariadb(&self) -> bool {
+        let count = "SELECT count(*) FROM DUAL WHERE version() LIKE '%MariaDB%'";
+        DB::FAMILY == Family::MySql && self.number(count).await == 1
+    }
+
     /// Another store in the same schema.
     pub fn store_with(&self, change: impl FnOnce(&mut Options)) -> SqlStore<DB> {
         let mut options = self.options.clone();

@@ -211,7 +211,8 @@ async fn only_mysql_locks_the_gap_of_a_miss_and_not_at_read_committed<DB: Databa
         store.record_ids(&mut transaction, "billing", &[repeat, last]).await.expect("record");
         assert!(!blocks(Some(site.clock.new_id())).await, "an older repeat at {level}");
         store.record_ids(&mut transaction, "billing", &[first, known]).await.expect("record");
-        assert_eq!(blocks(Some(undone)).await, locks_gaps, "a later repeat at {level}");
+        let locks_undone_rows = locks_gaps && !site.is_mariadb().await;
+        assert_eq!(blocks(Some(undone)).await, locks_undone_rows, "a later repeat at {level}");
         assert!(!store.cancel(&mut transaction, missing).await.expect("cancel"));
         assert_eq!(blocks(None).await, locks_gaps, "a cancel at {level}");
         transaction.rollback().await.expect("rollback");
