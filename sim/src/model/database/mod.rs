@@ -250,5 +250,5 @@ impl Database {
 }
 
 fn micros(duration: Duration) -> i64 {
-    duration.as_micros() as i64
+    duration.as_micros().min(1 << 60) as i64
 }
