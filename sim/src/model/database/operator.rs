@@ -63,7 +63,7 @@ impl DeadLetters for DatabaseClient {
 
     async fn archived(&self, id: Uuid) -> Result<Vec<Archived>, StoreError> {
         self.alone(move |database| {
-            let copies = database.tables.archive.range((id, i64::MIN)..=(id, i64::MAX));
+            let copies = database.tables.archive.range((id, i64::MIN, None)..(id, i64::MAX, None));
             Ok(copies.map(|(_, (copy, _))| copy.clone()).collect())
         })
         .await

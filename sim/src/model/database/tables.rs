@@ -10,6 +10,9 @@ use stormbox::{Envelope, Timestamp};
 use stormbox_scenarios::bank::Closing;
 use uuid::Uuid;
 
+/// A failover can give the sequence of the broker's copy of a message to a consumer's copy.
+type ArchiveKey = (Uuid, i64, Option<Arc<str>>);
+
 #[derive(Default)]
 pub(crate) struct Tables {
     pub books: Closing,
@@ -19,8 +22,8 @@ pub(crate) struct Tables {
     pub(super) inboxes: BTreeMap<Arc<str>, Inbox>,
     /// Each with its time.
     pub(super) scheduled: BTreeMap<Uuid, (Timestamp, Scheduled)>,
-    /// By id and sequence, each with its expiry.
-    pub(super) archive: BTreeMap<(Uuid, i64), (Archived, Timestamp)>,
+    /// Each with its expiry.
+    pub(super) archive: BTreeMap<ArchiveKey, (Archived, Timestamp)>,
     sequences: i64,
     /// Deleted since the last durable commit.
     unflushed: Vec<(Topic, Row)>,
@@ -126,7 +129,8 @@ impl Tables {
             {
                 let copy = Archived { topic: topic.clone(), message, delivered_at: now, position };
                 let expiry = Timestamp(now.0 + super::micros(retention));
-                self.archive.entry((row.message, row.sequence)).or_insert((copy, expiry));
+                let key = (row.message, row.sequence, topic.consumer.clone());
+                self.archive.entry(key).or_insert((copy, expiry));
             }
         }
         self.lane(topic, lane).revise(changes, now);

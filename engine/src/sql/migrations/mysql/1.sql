@@ -85,7 +85,7 @@ CREATE TABLE IF NOT EXISTS {archive} (
     kind             LONGBLOB,
     headers          LONGBLOB,
     payload          LONGBLOB NOT NULL,
-    PRIMARY KEY (id, sequence),
+    PRIMARY KEY (id, sequence, consumer),
     KEY by_expiry (expires_at)
 ) ENGINE = InnoDB ROW_FORMAT = DYNAMIC;
 

@@ -87,7 +87,7 @@ CREATE TABLE IF NOT EXISTS {archive} (
     kind             text,
     headers          text,
     payload          bytea NOT NULL,
-    PRIMARY KEY (id, sequence)
+    PRIMARY KEY (id, sequence, consumer)
 ) WITH (autovacuum_vacuum_scale_factor = 0.05, vacuum_truncate = false);
 CREATE INDEX IF NOT EXISTS {prefix}archive_by_expiry ON {archive} (expires_at);
 

@@ -94,7 +94,7 @@ CREATE TABLE IF NOT EXISTS {archive} (
     kind             TEXT,
     headers          TEXT,
     payload          BLOB NOT NULL,
-    PRIMARY KEY (id, sequence)
+    PRIMARY KEY (id, sequence, consumer)
 );
 CREATE INDEX IF NOT EXISTS {prefix}archive_by_expiry ON {archive} (expires_at);
 
