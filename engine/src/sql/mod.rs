@@ -35,7 +35,8 @@ mod dialect;
 mod error;
 mod floors;
 mod handler;
-#[cfg(all(test, feature = "sqlite"))]
+#[cfg(test)]
+#[cfg(feature = "sqlite")]
 mod idle_rows;
 mod ids;
 mod inbox;
