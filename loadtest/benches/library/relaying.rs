@@ -118,7 +118,7 @@ impl Broker for Counting {
     }
 
     async fn publish(&self, topic: &str, runs: &[Run<'_>], patience: Duration) -> Vec<RunOutcome> {
-        let confirm = |run: &Run| RunOutcome { confirmed: run.len(), ..RunOutcome::default() };
+        let confirm = |run: &Run| RunOutcome::new(run.len(), None);
         let outcomes = match &self.real {
             Some(broker) => broker.publish(topic, runs, patience).await,
             None => runs.iter().map(confirm).collect(),
