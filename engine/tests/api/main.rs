@@ -8,8 +8,6 @@ mod enqueueing;
 mod failures;
 mod first_message;
 mod handlers;
-#[cfg(feature = "opentelemetry")]
-mod opentelemetry;
 mod refusals;
 mod support;
 mod testing;

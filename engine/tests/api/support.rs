@@ -41,12 +41,6 @@ impl Shop {
         Self { store, pool, _folder: folder }
     }
 
-    #[cfg(feature = "opentelemetry")]
-    pub async fn close(&self) {
-        self.pool.close().await;
-        self.store.close().await;
-    }
-
     /// With no routes.
     pub fn outbox(&self) -> Outbox<SqliteStore> {
         Outbox::new(self.store.clone())
