@@ -166,7 +166,8 @@ impl Syntax for Postgres {
         ("own_lane", "coalesce(hashtext(r.message_key), uuid_hash(r.id)) & 15"),
         (
             "end_handler",
-            "RELEASE SAVEPOINT stormbox_handler; {set_locally}
+            // The setting is empty once the transaction has ended. A savepoint would cost more.
+            "SELECT current_setting('stormbox.handler')::bool; {set_locally}
             SET LOCAL idle_in_transaction_session_timeout = '{idle_seconds}s'",
         ),
         (
@@ -233,7 +234,7 @@ impl Syntax for Postgres {
         Some(match purpose {
             Purpose::Inspect => format!("{begin}; {ANY_PLAN}"),
             Purpose::Handler => format!(
-                "{begin}; SET LOCAL statement_timeout = {millis}; SAVEPOINT stormbox_handler"
+                "{begin}; SET LOCAL statement_timeout = {millis}; SET LOCAL stormbox.handler = on"
             ),
             Purpose::Read | Purpose::Snapshot => {
                 let (name, value) = END_WITH_CALLER;
@@ -247,17 +248,22 @@ impl Syntax for Postgres {
     }
 
     fn complete<'a>(topic: &Topic, lease: Lease, row: RowId) -> Option<Statement<'a>> {
-        // A script takes no parameters, so the names go as escapes that hold only digits.
+        // A script takes no parameters, so all but plain letters go as escapes that hold only digits.
         let text = |name: &str| {
-            let escapes: String =
-                name.chars().map(|letter| format!("\\U{:08x}", u32::from(letter))).collect();
-            format!("E'{escapes}'")
+            let mut text = String::from("E'");
+            for letter in name.chars() {
+                match letter.is_ascii_alphanumeric() {
+                    true => text.push(letter),
+                    false => text += &format!("\\U{:08x}", u32::from(letter)),
+                }
+            }
+            text + "'"
         };
         let (consumer, name) =
             (text(topic.consumer.as_deref().unwrap_or_default()), text(&topic.name));
         let (Lease { lane, epoch }, RowId { sequence, message, .. }) = (lease, row);
         Some(sql(format!(
-            "RELEASE SAVEPOINT stormbox_handler; SET LOCAL statement_timeout = '60s';
+            "SET LOCAL statement_timeout = '60s';
             SELECT {{outbox}}_complete({consumer}, {name}, {lane}, {epoch}, {sequence}, '{message}');
             COMMIT"
         )))

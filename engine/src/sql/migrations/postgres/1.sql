@@ -113,7 +113,8 @@ CREATE OR REPLACE FUNCTION {outbox}_complete(text, text, bigint, bigint, bigint,
 LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
     SET plan_cache_mode = force_generic_plan SET lock_timeout = '10s' AS
 'BEGIN
-    PERFORM FROM {lanes} WHERE consumer = $1 AND topic = $2 AND lane = $3 AND epoch = $4 FOR SHARE
+    IF current_setting(''stormbox.handler'') <> ''on'' THEN RAISE ''it was ended early''; END IF
+    ; PERFORM FROM {lanes} WHERE consumer = $1 AND topic = $2 AND lane = $3 AND epoch = $4 FOR SHARE
     ; IF FOUND THEN DELETE FROM {outbox}
         WHERE consumer = $1 AND topic = $2 AND lane = $3 AND sequence = $5 AND id = $6; END IF
     ; IF NOT FOUND THEN RAISE ''the lease or the message has gone'' USING ERRCODE = ''{lost}''; END IF
