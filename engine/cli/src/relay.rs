@@ -2,10 +2,12 @@
 
 use std::collections::btree_map::{BTreeMap, Entry};
 use std::io::{self, IsTerminal};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow, bail};
 use serde_json::json;
+use stormbox::Settings;
 use stormbox::broker::{self, Broker};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::Notify;
@@ -26,6 +28,9 @@ pub struct Relay {
     /// Send this topic to another broker. Give every relay of a database the same routes
     #[arg(long, value_name = "TOPIC=URL")]
     route: Vec<String>,
+    /// A TOML file with the library's settings. Give every relay of a database the same ones
+    #[arg(long, value_name = "FILE", env = "STORMBOX_SETTINGS")]
+    settings: Option<PathBuf>,
     /// What to log on standard error: off, error, warn, info, debug or trace
     #[arg(long, value_name = "LEVEL", env = "STORMBOX_LOG", default_value = "info")]
     log: LevelFilter,
@@ -36,8 +41,11 @@ impl Relay {
         let mut signals = StopSignals::listen()?;
         start_logging(self.log);
         let broker = self.brokers().map_err(BadInput::new)?;
+        let settings =
+            self.settings.as_deref().map(read_settings).transpose().map_err(BadInput::new)?;
         let store = self.database.open()?;
-        let relay = stormbox::Relay::new(store.clone(), broker);
+        let relay =
+            stormbox::Relay::new(store.clone(), broker).with_settings(settings.unwrap_or_default());
 
         let stop = Notify::new();
         let second_signal = async {
@@ -73,6 +81,15 @@ impl Relay {
         }
         Ok(broker::by_topic(default, topics)?)
     }
+}
+
+fn read_settings(file: &Path) -> anyhow::Result<Settings> {
+    let read = || {
+        let settings: Settings = toml::from_str(&std::fs::read_to_string(file)?)?;
+        settings.check()?;
+        anyhow::Ok(settings)
+    };
+    read().map_err(|error| anyhow!("cannot use {}: {error}", file.display()))
 }
 
 /// Only Stormbox's own lines: a driver's may hold a password or a payload.

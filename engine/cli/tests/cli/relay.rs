@@ -61,3 +61,31 @@ async fn outlasts_a_database_that_is_down_from_the_start() {
         assert!(!ended.stderr.contains("hunter2"), "{ended:?}");
     }
 }
+
+#[tokio::test]
+async fn takes_its_settings_from_a_file_and_names_what_is_wrong_with_one() {
+    let (database, file) = (Sqlite::migrated().await, tempfile::NamedTempFile::new().unwrap());
+    database.execute("INSERT INTO stormbox_outbox (topic, payload) VALUES ('orders', '')").await;
+    let (broker, path) = (format!("amqp://{}", broken_server()), file.path().to_str().unwrap());
+    let relay = |settings: &str| {
+        std::fs::write(path, settings).unwrap();
+        command(&["relay", "--database", &database.url, "--broker", &broker, "--settings", path])
+    };
+    for (settings, expected) in [
+        ("leese = '1m'", "unknown field `leese`"),
+        ("[topics.orders]\nattempts_max = 0", "`attempts_max` of topic \"orders\" must be"),
+    ] {
+        let ended = Running::start(relay(settings)).end().await;
+        assert!(ended.status == Some(2) && ended.stderr.contains(expected), "{ended:?}");
+    }
+
+    let running = Running::start(relay("\u{feff}lease = '2h'\r\n\r\n"));
+    let long_leases = "SELECT count(*) FROM stormbox_relays
+        WHERE expires_at > (unixepoch() + 3600) * 1000000";
+    assert!(
+        eventually(async || database.number(long_leases).await == 1).await,
+        "{}",
+        running.log()
+    );
+    assert_eq!(running.terminate().await.status, Some(0));
+}
