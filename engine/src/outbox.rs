@@ -97,7 +97,8 @@ impl<S: Transactional> Outbox<S> {
     }
 
     /// Has `message` enqueued once it is `due`: after a `Duration`, or at a `SystemTime`. Returns
-    /// its id, which must not be that of another message that is still scheduled.
+    /// its id, for [`cancel`](Self::cancel). An id of your own is good for one firing: inboxes take
+    /// a second for a repeat. It is refused while another message is scheduled under it.
     ///
     /// The database's clock decides, and any running relay or inbox sees to it. Until then the
     /// message holds no key; from then on it is a message like any other.

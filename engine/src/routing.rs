@@ -8,6 +8,7 @@ use crate::envelope::check_name;
 
 /// One place where a message goes. See [`Outbox::with_route`](crate::Outbox::with_route).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum To<'a> {
     /// The broker, through a relay.
     Broker,

@@ -72,7 +72,7 @@ async fn outage_is_no_messages_fault_and_ends_by_itself<DB: Database>(kind: Kind
     let mut transaction = store.begin(LONG).await.expect("begin");
     server.kill().await.expect("kill");
     let error = DB::script(transaction.connection(), "SELECT 1".into()).await.expect_err("select");
-    assert_eq!(Failure::from(error).kind, FailureKind::Unavailable);
+    assert_eq!(Failure::from(error).kind, FailureKind::Blocked);
     assert_eq!(transaction.rollback().await.unwrap_err().kind(), StoreErrorKind::Unavailable);
     server.restart().await.expect("restart");
     // On the connection from before the restart.

@@ -1,7 +1,6 @@
 //! The destination that is a topic's handlers. A lane runs one message, or one batch, at a time.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -9,8 +8,10 @@ use tokio::sync::Semaphore;
 
 use super::Handler;
 use super::attempt::{Attempt, attempt};
+use super::batching::Batching;
 use super::suspects::{FLOOR_TIME_MAX, Suspects};
 use crate::environment::Environment;
+use crate::lock::lock;
 use crate::quota::Quota;
 use crate::relay::{Destination, Round, StoppedKeys};
 use crate::store::{LANES, Row, Table, Topic, Transactional, Tries};
@@ -31,9 +32,7 @@ pub(super) struct Dispatcher<S: Transactional> {
     places: Semaphore,
     slots: Quota,
     suspects: Arc<Suspects>,
-    /// How many of each lane's next messages run alone, since their batch failed or may have
-    /// crashed. It outlasts a round, or a batch that times out would only ever be tried whole.
-    to_run_alone: [AtomicUsize; LANES as usize],
+    batchings: [Mutex<Batching>; LANES as usize],
 }
 
 #[async_trait]
@@ -78,7 +77,7 @@ impl<S: Transactional> Dispatcher<S> {
             places: Semaphore::new(settings.handlers_max),
             slots: Quota::new(1, extra_slots),
             suspects: suspects.clone(),
-            to_run_alone: Default::default(),
+            batchings: std::array::from_fn(|_| Mutex::new(Batching::new(settings))),
         }
     }
 
@@ -90,11 +89,10 @@ impl<S: Transactional> Dispatcher<S> {
         stopped: &mut StoppedKeys<'r>,
     ) -> usize {
         let Some(&row) = rows.first().filter(|row| !stopped.includes(row)) else { return 1 };
-        let to_run_alone = &self.to_run_alone[usize::from(row.lane % LANES)];
+
         let is_suspect = round.take_suspicion();
         if is_suspect {
-            // If a batch killed the process, the culprit is the lane's first after the next crash.
-            to_run_alone.store(self.batch_max + 1, Ordering::Relaxed);
+            self.batching(round).after_crash();
         }
         let Some(handler) = self.handler(row) else {
             let kind = row.message.kind.as_deref();
@@ -106,20 +104,14 @@ impl<S: Transactional> Dispatcher<S> {
             return 1;
         };
 
-        let one_less = |count: usize| count.checked_sub(1);
-        let is_alone = row.table == Table::Parked
-            || to_run_alone.fetch_update(Ordering::Relaxed, Ordering::Relaxed, one_less).is_ok();
+        let size = if row.table == Table::Parked { 1 } else { self.batching(round).next_size() };
         let joins = |next: &&&Row| {
             !stopped.includes(next) && self.handler(next).is_some_and(|it| it.kind == handler.kind)
         };
-        let room = if is_alone || !handler.takes_batches() { 1 } else { self.batch_max };
+        let room = if handler.takes_batches() { size } else { 1 };
         let batch = &rows[..rows.iter().take(room).take_while(joins).count()];
         if batch.len() > 1 {
-            if self.dispatch_batch(round, handler, batch).await {
-                return batch.len();
-            }
-            to_run_alone.store(batch.len(), Ordering::Relaxed);
-            return 0;
+            return if self.dispatch_batch(round, handler, batch).await { batch.len() } else { 0 };
         }
         let tries = Tries { crashes: self.suspects.crashes(row, is_suspect), ..row.tries };
         if !self.dispatch(round, handler, row, tries).await {
@@ -127,6 +119,10 @@ impl<S: Transactional> Dispatcher<S> {
             round.write_changes().await;
         }
         1
+    }
+
+    fn batching(&self, round: &Round) -> MutexGuard<'_, Batching> {
+        lock(&self.batchings[usize::from(round.lease().lane % LANES)])
     }
 
     fn handler(&self, row: &Row) -> Option<&Handler<S::Connection>> {
@@ -143,21 +139,31 @@ impl<S: Transactional> Dispatcher<S> {
     ) -> bool {
         let environment = round.environment().clone();
         let run = async {
-            match round.may_deliver() {
-                true => Some(attempt(&*self.store, &handler.work, round, rows).await),
-                false => None,
+            if !round.may_deliver() {
+                return true;
             }
+            let (began, messages) = (environment.clock.now(), rows.len());
+            let attempt = attempt(&*self.store, &handler.work, round, rows).await;
+            let took = environment.clock.now().saturating_sub(began);
+            match attempt {
+                Attempt::Done => {
+                    self.batching(round).succeeded(messages, took);
+                    round.committed();
+                }
+                Attempt::Interrupted => round.lose_lease(),
+                Attempt::Failed(failure) if failure.kind == FailureKind::Unavailable => {
+                    round.stop_for(failure)
+                }
+                Attempt::Failed(Failure { kind, .. }) => {
+                    let topic = round.topic();
+                    tracing::warn!(%topic, messages, ?kind, ?took, "a batch failed; running each alone");
+                    self.batching(round).failed(messages, took);
+                    return false;
+                }
+            }
+            true
         };
-        match self.in_turn(&environment, 0, run).await {
-            None => {}
-            Some(Attempt::Done) => round.committed(),
-            Some(Attempt::Interrupted) => round.lose_lease(),
-            Some(Attempt::Failed(failure)) if failure.kind == FailureKind::Unavailable => {
-                round.stop_for(failure);
-            }
-            Some(Attempt::Failed(_)) => return false,
-        }
-        true
+        self.in_turn(&environment, 0, run).await
     }
 
     /// Returns whether the message took effect.

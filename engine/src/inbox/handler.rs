@@ -99,7 +99,7 @@ impl<C: Send + 'static> Handler<C> {
     /// one transaction, in their order. It does not wait for a batch to fill.
     ///
     /// A batch that fails counts against no message. Each then runs in a batch of its own, so that
-    /// only the culprit is retried.
+    /// only the culprit is retried. After a timeout, batches are smaller until they are quick again.
     pub fn batch<M: Payload, F>(function: F) -> Self
     where
         F: AsyncFnOnce(&mut C, Vec<Received<M>>) -> Outcome,

@@ -6,6 +6,7 @@
 
 mod arrival;
 mod attempt;
+mod batching;
 mod dispatch;
 mod handler;
 mod ids;

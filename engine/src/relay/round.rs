@@ -171,6 +171,8 @@ impl Round {
     /// Decides what `failure` means for `row`. The later rows of its key stay where they are: once
     /// this one is parked, the next read finds them held.
     pub fn failed(&mut self, row: &Row, failure: Failure) {
+        // Its reason may have been changed since it was made fit to store.
+        let failure = Failure::new(failure.kind, failure.reason);
         let environment = self.environment();
         let settings = &environment.settings;
         let spared = Tries { attempts: row.tries.attempts, crashes: 0 };

@@ -37,10 +37,13 @@ fn diagnose(error: &sqlx::Error) -> (StoreErrorKind, Option<String>) {
 pub(crate) fn failure(error: &sqlx::Error) -> Failure {
     let (kind, text) = diagnose(error);
     let text = text.unwrap_or_else(|| error.to_string());
-    // A missing table may be a slip in one branch of the handler, which must not stop the topic.
-    match kind == StoreErrorKind::Schema || is_statements_fault(error) {
-        true => Failure::retry(text),
-        false => StoreError::new(kind, text).into(),
+    // Neither may stop the topic: a missing table may be a slip in one branch of the handler, and
+    // an outage may be that of another database, which only this message needs.
+    match kind {
+        StoreErrorKind::Unavailable | StoreErrorKind::Conflict if !is_statements_fault(error) => {
+            Failure::blocked(text)
+        }
+        _ => Failure::retry(text),
     }
 }
 

@@ -87,7 +87,11 @@ async fn promote<DB: Dialect>(store: &SqlStore<DB>, limit: Limit) -> Result<usiz
         }));
     }
     let connection = &mut session.link.connection;
+    let all = copies.len();
     let copies = ids::without_repeats(store, connection, copies).await?;
+    if let repeats @ 1.. = all - copies.len() {
+        tracing::warn!(repeats, "dropped scheduled messages whose ids their listeners had seen");
+    }
     insert::addressed(store, connection, ", defect", copies).await?;
     session.commit().await?;
     Ok(due.len())

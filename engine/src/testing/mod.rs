@@ -27,7 +27,7 @@ impl Messages {
 }
 
 /// What the transaction open on `connection` has enqueued, followed by what it has scheduled.
-/// A message that goes to several places is listed once.
+/// A message that goes to several places is listed once. Of one call's, listeners' come first.
 #[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
 pub async fn enqueued<DB: Dialect>(
     store: &SqlStore<DB>,
