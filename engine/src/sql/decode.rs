@@ -20,10 +20,10 @@ const MESSAGE: &str = "r.lane, r.sequence, r.id, r.message_key, r.kind, r.header
     r.enqueued_at, r.defect";
 
 /// Probing the parked table costs a digest for each row, so it is skipped if the topic has none.
-const HELD: &str = "CASE
-    WHEN (SELECT 1 FROM {parked} r {by_due} WHERE {of_topic} AND {is_not_waiting}
-        {in_due_order} LIMIT 1) IS NULL THEN NULL
-    WHEN ({first_of_line} {line} {in_line_order}) IS NULL THEN 0 ELSE 1 END";
+const HELD: &str = "CASE WHEN NOT {has_parked} THEN NULL WHEN {is_held} THEN 1 ELSE 0 END";
+const HAS_PARKED: &str = "((SELECT 1 FROM {parked} r {by_due} WHERE {of_topic} AND {is_not_waiting}
+    {in_due_order} LIMIT 1) IS NOT NULL)";
+const IS_HELD: &str = "({first_of_line} {line} {in_line_order}) IS NOT NULL";
 
 /// The place of the first column that a query adds to those of a parked row.
 pub const AFTER_PARKED: usize = 13;
@@ -48,6 +48,7 @@ pub fn with_columns(statement: Statement, table: Table) -> Statement {
         Table::Parked => "{message}, r.attempts, r.crashes, r.verdict",
     };
     let statement = statement.piece("columns", columns).piece("message", MESSAGE);
+    let statement = statement.piece("has_parked", HAS_PARKED).piece("is_held", IS_HELD);
     statement.piece("held", HELD).bind("payload_max", Envelope::PAYLOAD_BYTES_MAX)
 }
 

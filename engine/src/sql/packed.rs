@@ -24,9 +24,7 @@ const NULL: usize = (1 << LENGTH_BITS) - 1;
 const BYTES_MAX: usize = 64 * 1024 * 1024;
 const TOPICS_MAX: usize = 4096;
 
-/// The number with the lengths, and above them whether the key is held.
-const LENGTHS: &str = "(CAST(coalesce({held}, 0) AS bigint) << 56)
-    | (CAST(coalesce(octet_length(r.message_key), 16383) AS bigint) << 42)
+const LENGTHS: &str = "(CAST(coalesce(octet_length(r.message_key), 16383) AS bigint) << 42)
     | (CAST(coalesce(octet_length(r.kind), 16383) AS bigint) << 28)
     | (CAST(coalesce(octet_length(r.headers), 16383) AS bigint) << 14) | octet_length(r.payload)";
 
@@ -71,6 +69,7 @@ fn size_max(limit: Limit) -> usize {
 
 /// The dialect's query gives 0 unless all are small, and then one column each for the sequences,
 /// times, ids, lengths, keys, kinds, headers and payloads. Numbers take eight bytes, highest first.
+/// The last column is a JSON array of the keys that are held, or NULL.
 pub fn statement<'a>(template: &'static str, lane: u8, limit: Limit) -> Statement<'a> {
     sql(template)
         .piece("lengths", LENGTHS)
@@ -92,6 +91,9 @@ pub fn unpack<DB: Dialect>(record: &Record<DB>, topic: &Topic, lane: u8) -> Opti
     let ids = column(3)?.as_chunks().0.iter().map(|&bytes| Uuid::from_bytes(bytes));
     let mut texts = [text(5)?, text(6)?, text(7)?];
     let mut payloads = Bytes::copy_from_slice(column(8)?);
+
+    let held_keys = record.bytes(9).ok()?.map(serde_json::from_slice::<BTreeSet<String>>);
+    let held_keys = held_keys.transpose().ok()?.unwrap_or_default();
 
     let mut rows = Vec::with_capacity(ids.len());
     for (((sequence, enqueued_at), id), lengths) in
@@ -116,7 +118,7 @@ pub fn unpack<DB: Dialect>(record: &Record<DB>, topic: &Topic, lane: u8) -> Opti
             payload: (length(3) <= payloads.len()).then(|| payloads.split_to(length(3)))?,
             enqueued_at: Some(Timestamp(enqueued_at)),
         };
-        let (held, tries) = (lengths >> (4 * LENGTH_BITS) == 1, Tries::default());
+        let (held, tries) = (key.is_some_and(|key| held_keys.contains(key)), Tries::default());
         rows.push(Row {
             table: Table::Outbox,
             lane,

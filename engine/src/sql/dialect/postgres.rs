@@ -180,14 +180,22 @@ impl Syntax for Postgres {
     const HAS_ARRAYS: bool = true;
     const HAS_FLOORS: bool = true;
     const PACKED: Option<&str> = Some(
-        "SELECT bool_and(r.is_small)::int,
-            string_agg(int8send(r.sequence), ''), string_agg(int8send(r.enqueued_at), ''),
-            string_agg(uuid_send(r.id), ''), string_agg(int8send({lengths}), ''),
-            string_agg(r.message_key, '') FILTER (WHERE r.is_small),
-            string_agg(r.kind, '') FILTER (WHERE r.is_small),
-            string_agg(r.headers, '') FILTER (WHERE r.is_small),
-            string_agg(r.payload, '') FILTER (WHERE r.is_small)
-        FROM (SELECT r.*, {is_small} AS is_small {oldest_of_lane}) r",
+        // Each key is looked for among the parked rows once, however many messages it has.
+        "SELECT p.are_small, p.sequences, p.times, p.ids, p.lengths, p.keys, p.kinds, p.headers,
+            p.payloads, (SELECT json_agg(r.message_key)::text FROM (
+                SELECT :consumer, :topic, k.key FROM unnest(p.to_probe) AS k (key) GROUP BY k.key
+            ) r (consumer, topic, message_key) WHERE {is_held})
+        FROM (
+            SELECT bool_and(r.is_small)::int,
+                string_agg(int8send(r.sequence), ''), string_agg(int8send(r.enqueued_at), ''),
+                string_agg(uuid_send(r.id), ''), string_agg(int8send({lengths}), ''),
+                string_agg(r.message_key, '') FILTER (WHERE r.is_small),
+                string_agg(r.kind, '') FILTER (WHERE r.is_small),
+                string_agg(r.headers, '') FILTER (WHERE r.is_small),
+                string_agg(r.payload, '') FILTER (WHERE r.is_small),
+                array_agg(r.message_key) FILTER (WHERE {has_parked} AND r.is_small)
+            FROM (SELECT r.*, {is_small} AS is_small {oldest_of_lane}) r
+        ) p (are_small, sequences, times, ids, lengths, keys, kinds, headers, payloads, to_probe)",
     );
 
     fn adapt(connect: PgConnectOptions, _: &Options) -> Result<PgConnectOptions, ConfigError> {

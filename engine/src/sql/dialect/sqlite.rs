@@ -64,10 +64,11 @@ impl Syntax for Sqlite {
             group_concat(r.message_key, '') FILTER (WHERE r.payload IS NOT NULL),
             group_concat(r.kind, '') FILTER (WHERE r.payload IS NOT NULL),
             group_concat(r.headers, '') FILTER (WHERE r.payload IS NOT NULL),
-            CAST(group_concat(r.payload, '') AS BLOB)
+            CAST(group_concat(r.payload, '') AS BLOB),
+            json_group_array(DISTINCT CAST(r.message_key AS TEXT)) FILTER (WHERE r.held = 1)
         FROM (
             SELECT r.sequence, r.enqueued_at, r.id, {lengths} AS lengths, r.message_key, r.kind,
-                r.headers, CASE WHEN {is_small} THEN r.payload END AS payload
+                r.headers, CASE WHEN {is_small} THEN r.payload END AS payload, {held} AS held
             FROM {outbox} r {by_lane} WHERE {of_topic} AND r.lane = :lane AND {stays}
             ORDER BY r.sequence LIMIT :rows
         ) r",
