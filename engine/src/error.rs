@@ -10,7 +10,7 @@ pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 pub enum Error {
     /// No broker could carry the message. Nothing was written.
     #[error("invalid message: {0}")]
-    Message(#[from] InvalidMessage),
+    Message(InvalidMessage),
     /// A message's codec failed. Nothing was written.
     #[error("the message cannot be encoded: {cause}")]
     Encode {
@@ -25,7 +25,7 @@ pub enum Error {
     },
     /// A setting cannot work.
     #[error("invalid setting: {0}")]
-    Setting(#[from] InvalidSetting),
+    Setting(InvalidSetting),
     /// A route cannot work, or contradicts another.
     #[error("invalid route for {topic:?}: {reason}")]
     Route {
@@ -45,4 +45,17 @@ pub enum Error {
     /// The database failed, or lacks the tables.
     #[error(transparent)]
     Store(#[from] StoreError),
+}
+
+// By hand, since as a source it would be printed twice.
+impl From<InvalidMessage> for Error {
+    fn from(error: InvalidMessage) -> Self {
+        Self::Message(error)
+    }
+}
+
+impl From<InvalidSetting> for Error {
+    fn from(error: InvalidSetting) -> Self {
+        Self::Setting(error)
+    }
 }

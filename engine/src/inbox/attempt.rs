@@ -1,5 +1,6 @@
 //! One run of one handler, and whose failure it is if that does not take effect.
 
+use std::any::Any;
 use std::panic::AssertUnwindSafe;
 
 use futures_util::FutureExt;
@@ -84,9 +85,15 @@ async fn watch(
     let limit = environment.settings.handler_timeout;
     let handler = AssertUnwindSafe(trace::handling(round.topic(), rows, handler)).catch_unwind();
     match environment.clock.timeout(limit, handler).await {
-        Some(answer) => Ok(answer.unwrap_or_else(|_| Err(Failure::retry("the handler panicked")))),
+        Some(answer) => Ok(answer.unwrap_or_else(|panic| Err(panicked(&*panic)))),
         // The time went on an outage or a freeze, not on the message.
         None if round.steadiness() != steadiness => Err(Attempt::Interrupted),
         None => Err(Attempt::Failed(Failure::retry(format!("the handler ran for over {limit:?}")))),
     }
+}
+
+fn panicked(panic: &(dyn Any + Send)) -> Failure {
+    let owned = panic.downcast_ref::<String>().map(String::as_str);
+    let text = owned.or(panic.downcast_ref::<&str>().copied()).unwrap_or("it gave no text");
+    Failure::retry(format!("the handler panicked: {text}"))
 }

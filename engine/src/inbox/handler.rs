@@ -161,17 +161,21 @@ impl<C: Send + 'static> Handler<C> {
         matches!(self.work, Work::InTransaction { takes_batches: true, .. })
     }
 
-    /// Changes each of its failures.
-    pub(crate) fn map_failure(mut self, change: fn(Failure) -> Failure) -> Self {
-        let changed = move |outcome: Outcome| outcome.map_err(change);
+    /// Changes each of its answers.
+    pub(crate) fn map_outcome(
+        mut self,
+        change: impl Fn(Outcome) -> Outcome + Clone + Send + Sync + 'static,
+    ) -> Self {
         match &mut self.work {
             Work::InTransaction { run, .. } => {
                 let inner = run.clone();
-                *run = Arc::new(move |on, name, rows| inner(on, name, rows).map(changed).boxed());
+                *run = Arc::new(move |on, name, rows| {
+                    inner(on, name, rows).map(change.clone()).boxed()
+                });
             }
             Work::Outside(run) => {
                 let inner = run.clone();
-                *run = Arc::new(move |name, row| inner(name, row).map(changed).boxed());
+                *run = Arc::new(move |name, row| inner(name, row).map(change.clone()).boxed());
             }
         }
         self

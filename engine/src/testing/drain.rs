@@ -1,6 +1,7 @@
 //! Running a real relay and a real inbox until nothing is left.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use uuid::Uuid;
@@ -13,6 +14,7 @@ use crate::store::{Counts, DeadLetters, Limit, Selection, StoreError, Topic, Tra
 use crate::{Clock, Error, Failure, FailureKind, Inbox, Relay};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(5);
+const BLOCKED_RETRIES_MAX: u32 = 2;
 
 /// Why [`drain`] did not deliver everything.
 #[derive(Debug, thiserror::Error)]
@@ -29,7 +31,9 @@ pub enum DrainError {
         reason: String,
     },
     /// Nothing changed for longer than a handler may run.
-    #[error("{0} messages are stuck: they are blocked, or for a consumer that this inbox lacks")]
+    #[error(
+        "{0} messages are stuck: an open transaction blocks them, or this inbox lacks their consumer"
+    )]
     Stuck(u64),
     /// The inbox could not start, or the database failed.
     #[error(transparent)]
@@ -45,7 +49,8 @@ impl From<StoreError> for DrainError {
 /// Delivers all that is committed and due to the handlers of `inbox`, and all that they enqueue in
 /// turn. Returns what a broker would have been sent; order holds within a key.
 ///
-/// The inbox's own broker, if it has one, is not used. A failure is not retried, but ends the drain.
+/// It stands in for the broker, so it also feeds the handlers that are no listeners, and the inbox's
+/// own broker is not used. A failure ends the drain; only a blocked handler gets two more tries.
 pub async fn drain<S: Transactional + DeadLetters>(
     inbox: &Inbox<S>,
 ) -> Result<Messages, DrainError> {
@@ -77,17 +82,24 @@ pub async fn drain<S: Transactional + DeadLetters>(
     Ok(Messages(std::mem::take(&mut lock(&broker.published))))
 }
 
-/// Only a deadlock or the like is tried again.
+/// Only a deadlock or the like is tried again, and only a few times in a row.
 fn failing_fast<S: Transactional>(mut inbox: Inbox<S>) -> Inbox<S> {
     for (_, handler) in &mut inbox.handlers {
-        *handler = handler.clone().map_failure(|failure| match failure.kind {
-            FailureKind::Blocked => failure,
-            _ => Failure::reject(failure),
+        let failures = Arc::new(AtomicU32::new(0));
+        *handler = handler.clone().map_outcome(move |outcome| {
+            let Err(failure) = outcome else {
+                failures.store(0, Ordering::Relaxed);
+                return Ok(());
+            };
+            let may_pass = failure.kind == FailureKind::Blocked
+                && failures.fetch_add(1, Ordering::Relaxed) < BLOCKED_RETRIES_MAX;
+            Err(if may_pass { failure } else { Failure::reject(failure) })
         });
     }
     // For a panic or a timeout.
     inbox.settings.attempts_max = 1;
     inbox.settings.topics.values_mut().for_each(|topic| topic.attempts_max = None);
+    inbox.settings.outage_delay_max = 10 * LOOK_INTERVAL;
     inbox.settings.poll_max = inbox.settings.poll_min.max(LOOK_INTERVAL);
     inbox
 }

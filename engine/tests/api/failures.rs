@@ -42,7 +42,7 @@ async fn a_panic_spends_an_attempt() {
     });
     let outside = Handler::without_transaction(async |_: Received<Placed>| panic!("on purpose"));
     for handler in [panics, outside] {
-        assert_eq!(death(placed(), handler).await, (2, "the handler panicked".into()));
+        assert_eq!(death(placed(), handler).await, (2, "the handler panicked: on purpose".into()));
     }
 }
 

@@ -78,6 +78,7 @@ async fn drain_ends_with_the_first_failure_and_names_it() {
     for (handler, cause) in [
         (answering(Failure::retry("no stock")), "no stock"),
         (answering(Failure::unavailable("closed")), "closed"),
+        (answering(Failure::blocked("locked")), "locked"),
         (Handler::without_transaction(async |_: Received<Placed>| panic!()), "panicked"),
         (Handler::new(take_note::<Paid>), "no handler"),
     ] {
