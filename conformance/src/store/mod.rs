@@ -64,6 +64,7 @@ pub fn cases<S: Subject>(capabilities: Capabilities) -> Vec<Case<Fixture<S>>> {
         reading::large_batch_keeps_its_order,
         reading::key_keeps_its_lane_and_lanes_fill_evenly,
         reading::similar_names_are_told_apart,
+        reading::every_read_of_a_lone_lane_finds_the_same_keys_held,
         reading::read_takes_a_prefix_of_each_lane,
         reading::read_passes_over_exactly_the_rows_that_are_leaving,
         reading::read_ends_with_the_message_that_reaches_its_bytes,

@@ -112,6 +112,25 @@ pub async fn similar_names_are_told_apart(fixture: Fixture<impl Subject>) {
     assert_eq!(labels(fixture.pending(&orders()).await.iter().filter(|row| row.held)), ["a"]);
 }
 
+/// A store may read a lane in another way once it knows what its messages are like.
+pub async fn every_read_of_a_lone_lane_finds_the_same_keys_held(fixture: Fixture<impl Subject>) {
+    let keys: Vec<_> = (0..100).map(|number| format!("é \"\\\n{number}")).collect();
+    let keyed = |key: &String| fixture.message(key).with_key(key);
+    let messages: Vec<_> = keys.iter().flat_map(|key| [keyed(key), fixture.message("")]).collect();
+    for _ in 0..3 {
+        fixture.enqueue(&messages).await;
+    }
+    let all = fixture.pending(&orders()).await;
+    let head = all.iter().find(|row| row.message.key.is_some()).expect("a key");
+    fixture.revise(fixture.lease(&orders(), head.lane).await, &[retry(head, LONG)]).await;
+
+    for _ in 0..3 {
+        let rows = fixture.store.read_pending(&orders(), &[head.lane], &[], ROOMY).await;
+        let held: Vec<_> = rows.expect("read_pending").into_iter().filter(|row| row.held).collect();
+        assert_eq!(labels(&held), labels([head, head]));
+    }
+}
+
 pub async fn read_takes_a_prefix_of_each_lane(fixture: Fixture<impl Subject>) {
     fixture.crowded_lane(300).await;
     let (all, topic) = (fixture.pending(&orders()).await, orders());
