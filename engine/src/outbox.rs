@@ -111,9 +111,8 @@ impl<S: Transactional> Outbox<S> {
         let (message, due) = (self.prepare(message, TraceContext::current().as_ref()), due.into());
         async move {
             let message = message?;
-            let route = self.routing.find(&message.topic, message.kind.as_deref());
-            let to_broker = route.is_none_or(|route| route.to_broker);
-            let listeners = route.iter().flat_map(|route| route.listeners.clone()).collect();
+            let to_broker = self.routing.goes_to_broker(&message);
+            let listeners = self.routing.listeners(&message).cloned().collect();
             let scheduled = Scheduled { message, due, to_broker, listeners };
             self.store.schedule(connection, &scheduled).await?;
             Ok(scheduled.message.id)
@@ -161,18 +160,16 @@ impl<S: Transactional> Outbox<S> {
     }
 
     async fn write(&self, on: &mut S::Connection, messages: &[Envelope]) -> Result<(), Error> {
-        let route = |message: &Envelope| self.routing.find(&message.topic, message.kind.as_deref());
         let mut local = Vec::new();
         for message in messages {
-            for listener in route(message).iter().flat_map(|route| &route.listeners) {
-                local.push((&**listener, message));
-            }
+            local.extend(self.routing.listeners(message).map(|listener| (&**listener, message)));
         }
         let mut outgoing = std::borrow::Cow::Borrowed(messages);
         if !local.is_empty() {
             self.store.enqueue_local(on, &local).await?;
             self.hurry_inbox.notify_one();
-            outgoing.to_mut().retain(|message| route(message).is_none_or(|route| route.to_broker));
+            outgoing =
+                messages.iter().filter(|it| self.routing.goes_to_broker(it)).cloned().collect();
         }
         if !outgoing.is_empty() {
             self.store.enqueue(on, &outgoing).await?;

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::Error;
 use crate::envelope::check_name;
+use crate::{Envelope, Error};
 
 /// One place where a message goes. See [`Outbox::with_route`](crate::Outbox::with_route).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,7 +21,7 @@ pub(crate) struct Route {
     pub topic: Arc<str>,
     /// `None` for the kinds that have no route of their own.
     pub kind: Option<&'static str>,
-    pub to_broker: bool,
+    to_broker: bool,
     pub listeners: BTreeSet<Arc<str>>,
 }
 
@@ -57,6 +57,16 @@ impl Routing {
     pub fn find(&self, topic: &str, kind: Option<&str>) -> Option<&Route> {
         let of_kind = |kind| self.0.iter().find(|it| *it.topic == *topic && it.kind == kind);
         of_kind(kind).or_else(|| of_kind(None))
+    }
+
+    pub fn goes_to_broker(&self, message: &Envelope) -> bool {
+        self.find(&message.topic, message.kind.as_deref()).is_none_or(|route| route.to_broker)
+    }
+
+    pub fn listeners(&self, message: &Envelope) -> impl Iterator<Item = &Arc<str>> {
+        self.find(&message.topic, message.kind.as_deref())
+            .into_iter()
+            .flat_map(|route| &route.listeners)
     }
 
     pub fn routes(&self) -> &[Route] {
