@@ -97,8 +97,7 @@ impl<S: Transactional> Dispatcher<S> {
         let Some(handler) = self.handler(row) else {
             let kind = row.message.kind.as_deref();
             let kind = kind.map_or("messages with no kind".into(), |it| format!("the kind {it:?}"));
-            let reason = Failure::reject(format!("there is no handler for {kind}")).reason;
-            round.bury(row, row.tries, reason);
+            round.bury(row, row.tries, format!("there is no handler for {kind}"));
             stopped.add(row);
             round.write_changes().await;
             return 1;

@@ -78,7 +78,7 @@ impl Round {
                 self.changes.push(Change::Discarded(row.id()));
             } else if let Some(defect) = self.defect(row) {
                 // Even behind another of its key, so that an operator can decide on them all at once.
-                self.bury(row, row.tries, Failure::reject(defect).reason);
+                self.bury(row, row.tries, defect);
                 stopped.add(row);
             } else if row.held {
                 self.changes.push(Change::Waiting(row.id()));
@@ -207,6 +207,8 @@ impl Round {
 
     /// Makes `row` a dead letter.
     pub fn bury(&mut self, row: &Row, tries: Tries, reason: String) {
+        // It may quote a stored message, so it is made fit to store.
+        let reason = Failure::reject(reason).reason;
         let holds_key = self.environment.settings.dead_holds_key;
         let logged = loggable_reason(&self.topic, &reason);
         tracing::error!(topic = %self.topic, id = %row.message.id, reason = logged, holds_key, "message is dead");
